@@ -1,0 +1,39 @@
+# Every setting, at its default. Copy this file, edit it, and pass it as params_file:= or --config.
+# The nodes must agree on how images are prepared, so all settings stand in one section.
+/**:
+  ros__parameters:
+    # `cpu`, `cuda`, `cuda:N`, or `auto` for CUDA when there is one.
+    device: "auto"
+
+    # `auto` is the fastest for the device; `eager` is plain float32 PyTorch.
+    backend: "auto"
+
+    # Share of the image's width that is kept, centred. From 0.1 to 1.
+    crop: 1.0
+
+    # Taller images are scaled down to this many rows. From 64 to 2160.
+    max_height: 480
+
+    # A ROS camera calibration YAML, used instead of CameraInfo.
+    calibration: ""
+
+    # Horizontal field of view in degrees, used instead of CameraInfo; 0 is unset. From 0 to 170.
+    hfov: 0.0
+
+    # Width of the wide image over the width of the input. From 1 to 3.
+    fov_scale: 2.0
+
+    # Earlier frames that the memory holds. From 2 to 24.
+    max_keyframes: 12
+
+    # Metres above the ground, for the ground-plane guess. From 0.02 to 100.
+    camera_height: 1.65
+
+    # Degrees that the camera looks down, for the ground-plane guess. From -45 to 90.
+    camera_pitch: 0.0
+
+    # Seconds that an image waits for its odometry or TF. From 0 to 5.
+    pose_timeout: 0.3
+
+    # Metres from the camera to the right view. From 0.001 to 2.
+    baseline: 0.54

@@ -1,0 +1,8 @@
+# A remembered frame. It is sent when made, when refined, and again before it would drop out of the
+# topic's history, so that a late subscriber gets the whole memory.
+
+std_msgs/Header header   # of the camera's image
+uint32 serial            # tells keyframes apart when a looping bag repeats their stamps
+uint32 revision          # rises when the scene is refined
+sensor_msgs/Image image  # bgr8, the camera's own pixels
+Scene scene

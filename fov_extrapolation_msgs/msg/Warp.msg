@@ -1,0 +1,10 @@
+# Where each pixel of the wide working grid lies in one earlier frame.
+
+builtin_interfaces/Time stamp  # of the earlier frame
+uint32 serial                  # of the keyframe; 0 for a wide frame
+uint32 revision
+geometry_msgs/Transform wide_from_source
+
+# 16UC2: column and row. A value v stands for the position v / 32767 - 0.5, where 0 and 1 are the
+# earlier frame's outer edges. The row's lowest bit is 1 if that frame really shows the pixel.
+sensor_msgs/Image positions

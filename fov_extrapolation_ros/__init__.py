@@ -1,0 +1,1 @@
+"""Perception that lets a robot with one narrow camera see wider."""

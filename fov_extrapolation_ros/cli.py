@@ -1,0 +1,127 @@
+"""The `fov-extrapolation` command. Each verb imports its own work, so that `--help` answers at once."""
+
+import logging
+import signal
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+from typer.core import TyperCommand
+
+from fov_extrapolation_ros.errors import InputError
+from fov_extrapolation_ros.settings import Settings, describe, load_settings
+
+app = typer.Typer(
+    help="See wider with one narrow camera.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+def _setting(name: str) -> Any:
+    return Option(help=f"{describe(name)} Default: {getattr(Settings, name) or 'none'}.")
+
+
+Source = Annotated[
+    str, Argument(metavar="INPUT", help="A bag, a KITTI folder, a video, a folder of images, or `synthetic[:SEED]`.")
+]
+Output = Annotated[Path, Option(help="A new or empty folder.")]
+Config = Annotated[Path | None, Option(help="A ROS parameter file, such as config/pipeline.yaml.")]
+Crop = Annotated[float | None, _setting("crop")]
+Calibration = Annotated[str | None, _setting("calibration")]
+Hfov = Annotated[float | None, _setting("hfov")]
+Device = Annotated[str | None, _setting("device")]
+Backend = Annotated[str | None, _setting("backend")]
+Topic = Annotated[str, Option(help="This topic of a bag, if it has several.")]
+
+
+class ListOptions(TyperCommand):
+    """Lets `--topics a b` mean `--topics a --topics b`, as `ros2 bag` users type it."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        lists = {name for each in self.params if getattr(each, "multiple", False) for name in each.opts}
+        spread: list[str] = []
+        option = ""
+        for word in args:
+            if word.startswith("--"):
+                option = word
+            elif option in lists and spread[-1] != option:
+                spread.append(option)
+            spread.append(word)
+        return super().parse_args(ctx, spread)
+
+
+@app.command(cls=ListOptions)
+def run(
+    source: Source,
+    output: Output,
+    crop: Crop = None,
+    video: Annotated[Path | None, Option(help="Also write an MP4 of the outputs.")] = None,
+    topics: Annotated[list[str] | None, Option(help="Compute and write only these, such as wide/image.")] = None,
+    calibration: Calibration = None,
+    hfov: Hfov = None,
+    image: Topic = "",
+    camera_info: Topic = "",
+    odom: Topic = "",
+    backend: Backend = None,
+    device: Device = None,
+    config: Config = None,
+) -> None:
+    """Run every frame through the nodes' stages, and write their topics to a ROS 2 bag."""
+    from fov_extrapolation_ros.commands.run import run as run_stages
+    from fov_extrapolation_ros.recordings.sources import Topics, open_recording
+
+    settings = load_settings(config, crop=crop, calibration=calibration, hfov=hfov, backend=backend, device=device)
+    recording = open_recording(source, Topics(image, camera_info, odom), settings.pose_timeout)
+    frames = run_stages(recording, output, settings, topics, video)
+    print(f"Wrote {frames} frames to {output}" + (f" and {video}" if video else ""))
+
+
+@app.command()
+def stereo(
+    images: Annotated[list[Path], Argument(metavar="IMAGE...")],
+    output: Output,
+    baseline: Annotated[float | None, _setting("baseline")] = None,
+    calibration: Calibration = None,
+    hfov: Hfov = None,
+    backend: Backend = None,
+    device: Device = None,
+    config: Config = None,
+) -> None:
+    """Write each image's right view, its confidence and its disparity."""
+    from fov_extrapolation_ros.commands.stereo import stereo as make_views
+
+    options = {"baseline": baseline, "calibration": calibration, "hfov": hfov, "backend": backend, "device": device}
+    make_views(images, output, load_settings(config, **options))
+    print(f"Wrote the right views to {output}")
+
+
+@app.command()
+def convert(source: Source, output: Output, calibration: Calibration = None, hfov: Hfov = None) -> None:
+    """Turn a KITTI drive, or any other input, into a ROS 2 bag with images, CameraInfo, odometry and TF."""
+    from fov_extrapolation_ros.commands.convert import convert as write_bag
+    from fov_extrapolation_ros.recordings.sources import open_recording
+
+    frames = write_bag(open_recording(source), output, load_settings(None, calibration=calibration, hfov=hfov))
+    print(f"Wrote {frames} frames to {output}")
+
+
+def main() -> None:
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("fov_extrapolation_ros").setLevel(logging.INFO)
+    # Unwinding removes unfinished outputs.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        app()
+    except InputError as error:
+        sys.exit(f"error: {error}")
+    except OSError as error:
+        sys.exit(f"error: {error}: check the path, its permissions and the free disk space")
+
+
+if __name__ == "__main__":
+    main()

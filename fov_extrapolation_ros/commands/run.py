@@ -1,0 +1,45 @@
+"""`run`: every frame of a recording through the stages, into a bag and a video."""
+
+from contextlib import nullcontext
+from pathlib import Path
+
+from fov_extrapolation_ros.commands.progress import frames_with_progress
+from fov_extrapolation_ros.inputs.preparation import Preparation
+from fov_extrapolation_ros.messages.outputs import (
+    DEFAULT_TOPICS,
+    NAMESPACE,
+    OUTPUTS,
+    PICTURES,
+    OutputMaker,
+    with_camera_infos,
+)
+from fov_extrapolation_ros.recordings.bag_writer import BagBuilder, new_bag
+from fov_extrapolation_ros.recordings.recording import Recording
+from fov_extrapolation_ros.settings import Settings
+from fov_extrapolation_ros.stages.pipeline import Pipeline
+from fov_extrapolation_ros.views.layout import VIDEO_TOPICS, compose
+from fov_extrapolation_ros.views.video import new_video
+
+
+def run(
+    recording: Recording, output: Path, settings: Settings, topics: list[str] | None = None, video: Path | None = None
+) -> int:
+    """Returns the number of frames."""
+    written = with_camera_infos(topics or DEFAULT_TOPICS)
+    prepare = Preparation(settings)
+    pipeline = Pipeline(settings, {OUTPUTS[topic].stage for topic in (*written, *(VIDEO_TOPICS if video else ()))})
+    maker, answered = OutputMaker(BagBuilder(), settings.world_frame), 0
+    with new_bag(output) as bag, new_video(video) if video else nullcontext() as film:
+        for raw in frames_with_progress(recording):
+            whole = prepare.uncropped(raw)
+            results = vars(pipeline(prepare.cropped(whole)))
+            for topic in written:
+                for message in maker(topic, results[OUTPUTS[topic].stage]):
+                    bag.write(f"{NAMESPACE}/{topic}", raw.stamp_ns, message)
+            if not topics:
+                bag.write("/tf", raw.stamp_ns, maker.build.tf(*maker.links(results["depth_pose"])))
+            if film:
+                pictures = {topic: PICTURES[topic].pixels(results[PICTURES[topic].stage]) for topic in VIDEO_TOPICS}
+                film.write(compose(pictures, whole.bgr if settings.crop < 1 else None), raw.stamp_ns)
+            answered += 1
+    return answered

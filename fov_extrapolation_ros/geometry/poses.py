@@ -1,0 +1,42 @@
+"""Rigid transforms as 4×4 float64 arrays. `a_from_b` maps points of frame b into frame a."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.spatial.transform import Rotation
+
+
+def rigid(rotation: ArrayLike, translation: ArrayLike = 0.0) -> np.ndarray:
+    matrix = np.eye(4)
+    matrix[:3, :3], matrix[:3, 3] = np.reshape(rotation, (3, 3)), translation
+    return matrix
+
+
+# REP 103: a body looks along x with z up; a camera looks along z with y down.
+BODY_FROM_OPTICAL = rigid([[0, 0, 1], [-1, 0, 0], [0, -1, 0]])
+
+
+def from_rotation_vector(rotation_vector: ArrayLike, translation: ArrayLike = 0.0) -> np.ndarray:
+    return rigid(Rotation.from_rotvec(rotation_vector).as_matrix(), translation)
+
+
+def to_rotation_vector(pose: np.ndarray) -> np.ndarray:
+    return np.asarray(Rotation.from_matrix(pose[:3, :3]).as_rotvec())
+
+
+def invert(a_from_b: np.ndarray) -> np.ndarray:
+    rotation = a_from_b[:3, :3].T
+    return rigid(rotation, -rotation @ a_from_b[:3, 3])
+
+
+def distance_m(pose: np.ndarray) -> float:
+    return float(np.linalg.norm(pose[:3, 3]))
+
+
+def angle_rad(pose: np.ndarray) -> float:
+    return float(np.linalg.norm(to_rotation_vector(pose)))
+
+
+def interpolate(start: np.ndarray, end: np.ndarray, share: float) -> np.ndarray:
+    """Linear in position and spherical in rotation, as tf2 does. Outside 0 to 1 it extrapolates."""
+    turn = from_rotation_vector(share * to_rotation_vector(invert(start) @ end))
+    return rigid(start[:3, :3] @ turn[:3, :3], start[:3, 3] + share * (end[:3, 3] - start[:3, 3]))

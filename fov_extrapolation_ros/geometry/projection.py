@@ -1,0 +1,39 @@
+"""Carrying pixels from one camera to another by their inverse depth, in which the horizon is a plain 0."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fov_extrapolation_ros.geometry.camera import Camera
+from fov_extrapolation_ros.geometry.sampling import pixel_grid
+
+_LEAST_DEPTH_RATIO = 1e-3
+
+
+def reproject(
+    inverse_depth: Tensor, source: Camera, target: Camera, target_from_source: np.ndarray
+) -> tuple[Tensor, Tensor]:
+    """Where the source's pixels lie in the target, and their inverse depth there.
+
+    `inverse_depth` is (N, H, W) or (H, W), and the pose (N, 4, 4) or (4, 4). Returns normalised positions
+    (N, 2, H, W) and inverse depth (N, H, W). Points behind the target get a position outside its image.
+    """
+    projection = target.resized(1, 1).matrix + np.array([[0, 0, 0.5], [0, 0, 0.5], [0, 0, 0]])
+    poses = target_from_source.reshape(-1, 4, 4)
+    homography = inverse_depth.new_tensor(projection @ poses[:, :3, :3] @ np.linalg.inv(source.matrix))[..., None, None]
+    epipole = inverse_depth.new_tensor(projection @ poses[:, :3, 3:])[..., None]
+    columns = torch.arange(source.width, device=inverse_depth.device)
+    rows = torch.arange(source.height, device=inverse_depth.device)[:, None]
+    at_infinity = homography[:, :, 0] * columns + (homography[:, :, 1] * rows + homography[:, :, 2])
+    points = torch.addcmul(at_infinity, epipole, inverse_depth.unsqueeze(-3))
+    depth_ratio = points[:, 2:].clamp(min=_LEAST_DEPTH_RATIO)
+    positions = (points[:, :2] / depth_ratio).masked_fill(depth_ratio <= _LEAST_DEPTH_RATIO, -1.0)
+    return positions, inverse_depth / depth_ratio[:, 0]
+
+
+def rigid_flow(inverse_depth: Tensor, camera: Camera, after_from_before: np.ndarray) -> Tensor:
+    """FoV-Net Eq. 1: (2, H, W) pixels that each pixel moves. NaN where the camera has passed the point."""
+    positions = reproject(inverse_depth, camera, camera, after_from_before)[0][0]
+    pixels = torch.stack([positions[0] * camera.width, positions[1] * camera.height]) - 0.5
+    flow = pixels - pixel_grid(camera.shape, inverse_depth.device)
+    return flow.masked_fill((positions == -1).all(0), torch.nan)

@@ -1,0 +1,45 @@
+"""Corners followed from one image to the next."""
+
+import cv2
+import numpy as np
+
+from fov_extrapolation_ros.geometry.camera import Camera
+
+_MAX_CORNERS = 400
+_ROUND_TRIP_PX = 0.7
+
+
+def find_corners(grey: np.ndarray) -> np.ndarray:
+    """(N, 2) pixel positions."""
+    spacing = max(4, round(np.sqrt(grey.size / _MAX_CORNERS) / 2))
+    corners = cv2.goodFeaturesToTrack(grey, _MAX_CORNERS, 0.003, spacing)
+    return np.empty((0, 2), np.float32) if corners is None else corners.reshape(-1, 2)
+
+
+def to_rays(pixels: np.ndarray, camera: Camera) -> np.ndarray:
+    """(N, 2) pixels to (N, 3) directions with z = 1."""
+    return np.c_[(pixels - [camera.cx, camera.cy]) / [camera.fx, camera.fy], np.ones(len(pixels))]
+
+
+def predict(corners: np.ndarray, inverse_depth: np.ndarray, camera: Camera, motion: np.ndarray) -> np.ndarray:
+    points = (to_rays(corners, camera) @ motion[:3, :3].T + inverse_depth[:, None] * motion[:3, 3]) @ camera.matrix.T
+    return np.asarray(points[:, :2] / np.maximum(points[:, 2:], 0.1), np.float32)
+
+
+def follow(
+    before: np.ndarray, after: np.ndarray, corners: np.ndarray, guesses: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The corners' positions in `after`, and which of them lead back to where they started."""
+    if not len(corners):
+        return corners, np.zeros(0, bool)
+
+    def search(start: np.ndarray, end: np.ndarray, points: np.ndarray, near: np.ndarray) -> tuple[np.ndarray, ...]:
+        found, status, _ = cv2.calcOpticalFlowPyrLK(
+            start, end, points, near.copy(), winSize=(11, 11), maxLevel=3, flags=cv2.OPTFLOW_USE_INITIAL_FLOW
+        )
+        return found, status.ravel() > 0
+
+    ahead, went = search(before, after, corners, guesses)
+    back, returned = search(after, before, ahead, ahead - (guesses - corners))
+    within = ((ahead >= 0) & (ahead <= np.array(after.shape[::-1]) - 1)).all(1)
+    return ahead, went & returned & within & (np.linalg.norm(back - corners, axis=1) < _ROUND_TRIP_PX)

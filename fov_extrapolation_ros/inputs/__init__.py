@@ -1,0 +1,1 @@
+"""Decisions about pixels, calibration and pose that the nodes and the command line share."""

@@ -1,0 +1,50 @@
+"""One picture with what is known about it, as it arrives and as the stages take it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fov_extrapolation_ros.geometry.camera import Camera
+from fov_extrapolation_ros.geometry.poses import invert
+from fov_extrapolation_ros.inputs.calibration import Calibration
+
+DEFAULT_CAMERA_FRAME = "camera_optical"
+
+
+@dataclass(frozen=True)
+class RobotPose:
+    odom_frame: str
+    base_frame: str
+    odom_from_base: np.ndarray
+    base_from_camera: np.ndarray
+    mount_is_known: bool = True  # else a camera that looks forward from the base is assumed
+
+    @property
+    def odom_from_camera(self) -> np.ndarray:
+        return np.asarray(self.odom_from_base @ self.base_from_camera)
+
+    def from_earlier(self, earlier: "RobotPose | None") -> np.ndarray | None:
+        """This camera from the earlier one, if both poses come from the same source."""
+        if earlier is None or (earlier.odom_frame, earlier.mount_is_known) != (self.odom_frame, self.mount_is_known):
+            return None
+        return np.asarray(invert(self.odom_from_camera) @ earlier.odom_from_camera)
+
+
+@dataclass(frozen=True)
+class RawFrame:
+    stamp_ns: int
+    frame_id: str
+    bgr: np.ndarray
+    calibration: Calibration | None
+    pose: RobotPose | None = None
+
+
+@dataclass(frozen=True)
+class Frame:
+    """Rectified, scaled and cropped."""
+
+    stamp_ns: int
+    frame_id: str
+    bgr: np.ndarray
+    camera: Camera
+    pose: RobotPose | None = None

@@ -1,0 +1,14 @@
+"""The input topics' types and default names."""
+
+IMAGE_TYPES = ("sensor_msgs/msg/Image", "sensor_msgs/msg/CompressedImage")
+INFO_TYPE = "sensor_msgs/msg/CameraInfo"
+ODOMETRY_TYPE = "nav_msgs/msg/Odometry"
+
+# As kitti2bag names them.
+DEFAULT_IMAGE = "/kitti/camera_color_left/image_raw"
+DEFAULT_ODOM = "/odom"
+
+
+def info_topic_beside(image_topic: str) -> str:
+    folder, slash, _ = image_topic.removesuffix("/compressed").rpartition("/")
+    return f"{folder}{slash}camera_info"

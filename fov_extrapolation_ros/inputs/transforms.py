@@ -1,0 +1,107 @@
+"""Poses over time, and the tree that they form in a bag's TF."""
+
+from bisect import bisect_left
+from typing import Any, Protocol
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from fov_extrapolation_ros.geometry.poses import interpolate, invert, rigid
+
+HISTORY_NS = 10 * 10**9
+_MAX_SAMPLES = 20_000
+
+
+def stamp_ns(message: Any) -> int:
+    return int(message.header.stamp.sec) * 10**9 + int(message.header.stamp.nanosec)
+
+
+def matrix_of(position: Any, orientation: Any) -> np.ndarray | None:
+    """From a message's vector and quaternion. None if they hold NaN or no rotation."""
+    values = np.array([position.x, position.y, position.z, orientation.x, orientation.y, orientation.z, orientation.w])
+    if not np.isfinite(values).all() or not values[3:].any():
+        return None
+    return rigid(Rotation.from_quat(values[3:]).as_matrix(), values[:3])
+
+
+def chain_to_root(parents: dict[str, str], frame: str) -> list[str]:
+    chain = [frame]
+    while chain[-1] in parents and parents[chain[-1]] not in chain:
+        chain.append(parents[chain[-1]])
+    return chain
+
+
+class PoseTrack:
+    """The last seconds of one transform."""
+
+    def __init__(self) -> None:
+        self.stamps: list[int] = []
+        self._poses: list[np.ndarray] = []
+
+    def add(self, stamp: int, pose: np.ndarray) -> None:
+        # What is later than the newest arrival belongs to the time before a jump back.
+        later = bisect_left(self.stamps, stamp)
+        self.stamps[later:], self._poses[later:] = [stamp], [pose]
+        stale = max(bisect_left(self.stamps, stamp - HISTORY_NS), len(self.stamps) - _MAX_SAMPLES)
+        del self.stamps[:stale], self._poses[:stale]
+
+    def at(self, stamp: int, reach_ns: int = 0) -> np.ndarray | None:
+        """Interpolated, or extrapolated by at most `reach_ns`."""
+        if not self.stamps or not self.stamps[0] - reach_ns <= stamp <= self.stamps[-1] + reach_ns:
+            return None
+        if len(self.stamps) == 1:
+            return self._poses[0]
+        after = min(max(bisect_left(self.stamps, stamp), 1), len(self.stamps) - 1)
+        start, end = self.stamps[after - 1 : after + 1]
+        return interpolate(self._poses[after - 1], self._poses[after], (stamp - start) / (end - start))
+
+
+class Transforms(Protocol):
+    """TF, live or from a bag."""
+
+    def parents(self) -> dict[str, str]: ...
+
+    def lookup(self, target: str, source: str, stamp: int | None) -> tuple[int, np.ndarray] | None:
+        """`target_from_source` at the stamp, or the latest for None, with its time: 0 if it never changes."""
+
+
+class TransformTree:
+    """TF for bags, which are read without ROS."""
+
+    def __init__(self) -> None:
+        self._parents: dict[str, str] = {}
+        self._links: dict[str, np.ndarray | PoseTrack] = {}
+
+    def add(self, link: Any, static: bool) -> None:
+        """`link` is a TransformStamped."""
+        pose = matrix_of(link.transform.translation, link.transform.rotation)
+        if pose is None:
+            return
+        child = link.child_frame_id.lstrip("/")
+        self._parents[child] = link.header.frame_id.lstrip("/")
+        track = self._links.get(child)
+        if static:
+            self._links[child] = pose
+        else:
+            self._links[child] = track = track if isinstance(track, PoseTrack) else PoseTrack()
+            track.add(stamp_ns(link), pose)
+
+    def parents(self) -> dict[str, str]:
+        return self._parents
+
+    def lookup(self, target: str, source: str, stamp: int | None) -> tuple[int, np.ndarray] | None:
+        up, down = chain_to_root(self._parents, source), chain_to_root(self._parents, target)
+        shared = next((frame for frame in up if frame in down), None)
+        if shared is None:
+            return None
+        paths = [[self._links[frame] for frame in chain[: chain.index(shared)]] for chain in (up, down)]
+        if stamp is None:
+            stamp = min((link.stamps[-1] for path in paths for link in path if isinstance(link, PoseTrack)), default=0)
+        ends = [np.eye(4), np.eye(4)]
+        for side, path in enumerate(paths):
+            for link in path:
+                pose = link.at(stamp) if isinstance(link, PoseTrack) else link
+                if pose is None:
+                    return None
+                ends[side] = pose @ ends[side]
+        return stamp, invert(ends[1]) @ ends[0]

@@ -1,0 +1,34 @@
+"""The values of `wide/labels` (Cityscapes train ids) and of `wide/source`."""
+
+from enum import IntEnum
+
+
+class Label(IntEnum):
+    ROAD = 0
+    SIDEWALK = 1
+    BUILDING = 2
+    WALL = 3
+    FENCE = 4
+    POLE = 5
+    TRAFFIC_LIGHT = 6
+    TRAFFIC_SIGN = 7
+    VEGETATION = 8
+    TERRAIN = 9
+    SKY = 10
+    PERSON = 11
+    RIDER = 12
+    CAR = 13
+    TRUCK = 14
+    BUS = 15
+    TRAIN = 16
+    MOTORCYCLE = 17
+    BICYCLE = 18
+
+
+UNKNOWN_LABEL = 255
+
+
+class Source(IntEnum):
+    OBSERVED = 0
+    REMEMBERED = 1
+    IMAGINED = 2

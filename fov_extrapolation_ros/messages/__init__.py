@@ -1,0 +1,1 @@
+"""Results as ROS messages, for rclpy and for bag files alike."""

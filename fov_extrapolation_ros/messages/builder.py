@@ -1,0 +1,83 @@
+"""Standard messages, built the same way for rclpy and for bag files."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from fov_extrapolation_ros.geometry.camera import Camera
+from fov_extrapolation_ros.inputs.calibration import Lens
+
+
+class Builder(ABC):
+    @abstractmethod
+    def make(self, kind: str, /, **fields: Any) -> Any:
+        """`kind` is `package/Name`, and every field is given. Arrays of numbers are NumPy arrays."""
+
+    @abstractmethod
+    def image(self, header: Any, pixels: np.ndarray, encoding: str) -> Any: ...
+
+    def time(self, stamp_ns: int) -> Any:
+        return self.make("builtin_interfaces/Time", sec=stamp_ns // 10**9, nanosec=stamp_ns % 10**9)
+
+    def header(self, stamp_ns: int, frame_id: str) -> Any:
+        return self.make("std_msgs/Header", stamp=self.time(stamp_ns), frame_id=frame_id)
+
+    def region(self, width: int = 0, height: int = 0) -> Any:
+        kind = "sensor_msgs/RegionOfInterest"
+        return self.make(kind, x_offset=0, y_offset=0, height=height, width=width, do_rectify=False)
+
+    def camera_info(self, header: Any, camera: Camera, baseline_m: float = 0.0, lens: Lens | None = None) -> Any:
+        lens = lens or Lens(camera, "plumb_bob", (0.0,) * 5, tuple(np.eye(3).ravel()))
+        return self.make(
+            "sensor_msgs/CameraInfo",
+            header=header,
+            height=camera.height,
+            width=camera.width,
+            distortion_model=lens.model,
+            d=np.array(lens.distortion),
+            k=lens.camera.resized(camera.width, camera.height).matrix.ravel(),
+            r=np.array(lens.rectification),
+            p=np.c_[camera.matrix, [0.0 - camera.fx * baseline_m, 0, 0]].ravel(),
+            binning_x=0,
+            binning_y=0,
+            roi=self.region(),
+        )
+
+    def _xyz(self, kind: str, values: np.ndarray) -> Any:
+        return self.make(f"geometry_msgs/{kind}", **dict(zip("xyzw", map(float, values), strict=False)))
+
+    def _quaternion(self, pose: np.ndarray) -> Any:
+        return self._xyz("Quaternion", Rotation.from_matrix(pose[:3, :3]).as_quat())
+
+    def transform(self, pose: np.ndarray) -> Any:
+        shift = self._xyz("Vector3", pose[:3, 3])
+        return self.make("geometry_msgs/Transform", translation=shift, rotation=self._quaternion(pose))
+
+    def pose(self, pose: np.ndarray) -> Any:
+        position = self._xyz("Point", pose[:3, 3])
+        return self.make("geometry_msgs/Pose", position=position, orientation=self._quaternion(pose))
+
+    def link(self, stamp_ns: int, parent: str, child: str, parent_from_child: np.ndarray) -> Any:
+        return self.make(
+            "geometry_msgs/TransformStamped",
+            header=self.header(stamp_ns, parent),
+            child_frame_id=child,
+            transform=self.transform(parent_from_child),
+        )
+
+    def tf(self, *links: Any) -> Any:
+        return self.make("tf2_msgs/TFMessage", transforms=list(links))
+
+    def odometry(self, header: Any, child: str, parent_from_child: np.ndarray, velocity: np.ndarray) -> Any:
+        linear, angular = self._xyz("Vector3", velocity[:3]), self._xyz("Vector3", velocity[3:])
+        twist = self.make("geometry_msgs/Twist", linear=linear, angular=angular)
+        pose, unknown = self.pose(parent_from_child), np.zeros(36)
+        return self.make(
+            "nav_msgs/Odometry",
+            header=header,
+            child_frame_id=child,
+            pose=self.make("geometry_msgs/PoseWithCovariance", pose=pose, covariance=unknown),
+            twist=self.make("geometry_msgs/TwistWithCovariance", twist=twist, covariance=unknown),
+        )

@@ -1,0 +1,119 @@
+"""Keyframes and coordinates, to and from fov_extrapolation_msgs."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fov_extrapolation_ros.devices import to_array
+from fov_extrapolation_ros.geometry.camera import Camera
+from fov_extrapolation_ros.inputs.transforms import matrix_of, stamp_ns
+from fov_extrapolation_ros.messages.builder import Builder
+from fov_extrapolation_ros.settings import MAX_KEYFRAMES
+from fov_extrapolation_ros.stages.scene import Coordinates, Keyframe, Scene, Warp
+
+KEYFRAME_HISTORY = 2 * MAX_KEYFRAMES + 16
+_POSITION_STEPS = 32767
+
+
+def _scene_message(build: Builder, header: Any, scene: Scene) -> Any:
+    return build.make(
+        "fov_extrapolation_msgs/Scene",
+        depth=build.image(header, to_array(1 / scene.inverse_depth), "32FC1"),
+        depth_error=build.image(header, to_array(scene.depth_error), "32FC1"),
+        labels=build.image(header, to_array(scene.labels), "mono8"),
+        moving=build.image(header, to_array(scene.moving.byte()), "mono8"),
+    )
+
+
+def keyframe_message(build: Builder, frame_id: str, keyframe: Keyframe) -> Any:
+    header = build.header(keyframe.stamp_ns, frame_id)
+    return build.make(
+        "fov_extrapolation_msgs/Keyframe",
+        header=header,
+        serial=keyframe.serial,
+        revision=keyframe.revision,
+        image=build.image(header, keyframe.bgr, "bgr8"),
+        scene=_scene_message(build, header, keyframe.scene),
+    )
+
+
+def _warp_message(build: Builder, header: Any, warp: Warp) -> Any:
+    column, row = ((warp.positions + 0.5) * _POSITION_STEPS).round().clamp(0, 65535).int()
+    packed = to_array(torch.stack([column, (row & ~1) | warp.valid], -1)).astype(np.uint16)
+    return build.make(
+        "fov_extrapolation_msgs/Warp",
+        stamp=build.time(warp.stamp_ns),
+        serial=warp.serial,
+        revision=warp.revision,
+        wide_from_source=build.transform(warp.wide_from_source),
+        positions=build.image(header, packed, "16UC2"),
+    )
+
+
+def coordinates_message(build: Builder, header: Any, coordinates: Coordinates) -> Any:
+    return build.make(
+        "fov_extrapolation_msgs/Coordinates",
+        header=header,
+        narrow=build.camera_info(header, coordinates.narrow),
+        wide=build.camera_info(header, coordinates.wide),
+        scene=_scene_message(build, header, coordinates.scene),
+        keyframes=[_warp_message(build, header, warp) for warp in coordinates.keyframes],
+        previous_wide=[_warp_message(build, header, warp) for warp in coordinates.previous_wide],
+    )
+
+
+class SceneReader:
+    """`unpack` turns an Image message into its array."""
+
+    def __init__(self, unpack: Callable[[Any], np.ndarray], device: torch.device) -> None:
+        self._unpack, self._device = unpack, device
+
+    def keyframe(self, message: Any) -> Keyframe:
+        bgr = self._unpack(message.image)
+        return Keyframe(message.serial, message.revision, stamp_ns(message), bgr, self.scene(message.scene))
+
+    def coordinates(self, message: Any) -> Coordinates:
+        narrow, wide = (camera_of(info) for info in (message.narrow, message.wide))
+        keyframes, previous = (tuple(map(self._warp, warps)) for warps in (message.keyframes, message.previous_wide))
+        return Coordinates(stamp_ns(message), narrow, wide, self.scene(message.scene), keyframes, previous)
+
+    def _tensor(self, image: Any) -> Tensor:
+        return torch.tensor(self._unpack(image), device=self._device)
+
+    def scene(self, message: Any) -> Scene:
+        depth, error, labels, moving = map(
+            self._tensor, (message.depth, message.depth_error, message.labels, message.moving)
+        )
+        return Scene(1 / depth, error, labels, moving > 0)
+
+    def _warp(self, message: Any) -> Warp:
+        packed = self._tensor(message.positions).int().permute(2, 0, 1).contiguous()
+        pose = matrix_of(message.wide_from_source.translation, message.wide_from_source.rotation)
+        if pose is None:
+            raise ValueError("a warp's pose holds NaN")
+        stamp = message.stamp.sec * 10**9 + message.stamp.nanosec
+        return Warp(message.serial, message.revision, stamp, pose, packed / _POSITION_STEPS - 0.5, packed[1] & 1 > 0)
+
+
+def camera_of(info: Any) -> Camera:
+    return Camera.from_matrix(info.width, info.height, np.reshape(info.p, (3, 4)))
+
+
+class KeyframeSchedule:
+    """Which keyframes to send so that the last KEYFRAME_HISTORY messages always hold the whole memory."""
+
+    def __init__(self) -> None:
+        self._sent = 0
+        self._last: dict[int, tuple[int, int]] = {}  # serial: revision, and the message's number
+
+    def due(self, memory: tuple[Keyframe, ...]) -> list[Keyframe]:
+        self._last = {each.serial: self._last.get(each.serial, (-1, 0)) for each in memory}
+        fading = self._sent + len(memory) - KEYFRAME_HISTORY
+        due = [k for k in memory if self._last[k.serial][0] != k.revision or self._last[k.serial][1] <= fading]
+        for keyframe in due:
+            self._sent += 1
+            self._last[keyframe.serial] = keyframe.revision, self._sent
+        return due

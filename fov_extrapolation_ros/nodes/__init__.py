@@ -1,0 +1,1 @@
+"""Thin rclpy wrappers round the stages: the only code that imports ROS."""

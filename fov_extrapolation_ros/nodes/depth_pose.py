@@ -1,0 +1,60 @@
+"""The `depth_pose` node."""
+
+from threading import Event
+from typing import Any
+
+from rclpy.clock import Clock, ClockType
+from std_srvs.srv import Empty
+from tf2_ros import TransformBroadcaster
+
+from fov_extrapolation_ros.inputs.transforms import stamp_ns
+from fov_extrapolation_ros.nodes.pose_input import PoseInput
+from fov_extrapolation_ros.nodes.stage_node import StageNode
+from fov_extrapolation_ros.stages.depth_pose import DepthPoseStage
+
+
+class DepthPoseNode(StageNode):
+    def __init__(self, **options: Any) -> None:
+        super().__init__("depth_pose", **options)
+        self._reset_asked = Event()
+        self._latest_ns = 0
+        self._broadcaster = TransformBroadcaster(self)
+        self._poses = PoseInput(self, self.settings.pose_timeout)
+        self.create_timer(0.5, self._follow_poses, clock=Clock(clock_type=ClockType.STEADY_TIME))
+        self.create_service(Empty, "reset", self._on_reset)
+
+    def load(self) -> None:
+        self._stage = DepthPoseStage(self.settings)
+
+    def _follow_poses(self) -> None:
+        self._poses.odometry.match()
+        self._poses.transforms.refresh()
+
+    def _on_reset(self, _request: Empty.Request, response: Empty.Response) -> Empty.Response:
+        self._reset_asked.set()
+        return response
+
+    def on_image(self, image: Any) -> None:
+        if stamp_ns(image) < self._latest_ns:
+            # A bag has looped, and TF would refuse everything as too old.
+            self._poses.transforms.buffer.clear()
+            self.inbox.clear()
+        self._latest_ns = stamp_ns(image)
+        super().on_image(image)
+
+    def is_ready(self, item: Any, waited_s: float) -> bool:
+        return self.camera.is_calibrated and self._poses.has_pose_for(item, waited_s)
+
+    def answer(self, item: Any) -> None:
+        if self._reset_asked.is_set():
+            self._reset_asked.clear()
+            self._stage.reset()
+        described = self._poses.description
+        result = self._stage(self.camera.frame(item, self._poses.pose_of(item)))
+        self._broadcaster.sendTransform(self.maker.links(result))
+        self.publish(result)
+        if self._poses.description != described or not self.health.has_answered:
+            self.get_logger().info(f"pose source: {self._poses.description}", throttle_duration_sec=2.0)
+
+    def facts(self) -> dict[str, object]:
+        return super().facts() | {"pose_source": self._poses.description}

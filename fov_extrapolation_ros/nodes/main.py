@@ -1,0 +1,101 @@
+"""The nodes' executables. Heavy imports wait until Ctrl-C is handled, so that it never prints a traceback."""
+
+import os
+import signal
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from pathlib import Path
+from threading import Event, Thread
+from typing import Any
+
+from fov_extrapolation_ros.errors import InputError
+from fov_extrapolation_ros.settings import PIPELINE_NODES
+
+
+@contextmanager
+def _process() -> Iterator[Event]:
+    """Yields the event that a signal sets."""
+    stopping = Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: Thread(target=stopping.set).start())
+    if "FASTDDS_DEFAULT_PROFILES_FILE" not in os.environ:
+        os.environ.setdefault("FASTRTPS_DEFAULT_PROFILES_FILE", str(Path(__file__).with_name("fastdds.xml")))
+    import rclpy
+    from rclpy.signals import SignalHandlerOptions
+
+    rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
+    try:
+        yield stopping
+    except (InputError, OSError) as error:
+        sys.exit(f"error: {error}")
+    finally:
+        rclpy.shutdown()
+
+
+def _spin(nodes: list[Any], running: Callable[[], bool]) -> None:
+    from rclpy.executors import SingleThreadedExecutor
+
+    executor = SingleThreadedExecutor()
+    for node in nodes:
+        executor.add_node(node)
+    while running():
+        executor.spin_once(timeout_sec=0.1)
+
+
+def _run_stages(*names: str) -> None:
+    with _process() as stopping:
+        import cv2
+        import torch
+        from rclpy.lifecycle import TransitionCallbackReturn
+
+        # The stages run side by side; threads beyond a stage's share would only fight each other.
+        if "OMP_NUM_THREADS" not in os.environ:
+            share = max(1, torch.get_num_threads() // len(PIPELINE_NODES))
+            torch.set_num_threads(share)
+            cv2.setNumThreads(share)
+        modules = {name: import_module(f"{__package__}.{name}") for name in names}
+        nodes = [getattr(module, name.title().replace("_", "") + "Node")() for name, module in modules.items()]
+        try:
+            for node in nodes:
+                if node.trigger_configure() != TransitionCallbackReturn.SUCCESS:
+                    raise InputError(node.failure)
+            for node in nodes:
+                node.trigger_activate()
+            _spin(nodes, lambda: not stopping.is_set())
+        finally:
+            for node in nodes:
+                node.on_shutdown(None)
+                node.destroy_node()
+
+
+def depth_pose() -> None:
+    _run_stages("depth_pose")
+
+
+def aggregator() -> None:
+    _run_stages("aggregator")
+
+
+def stereo_view() -> None:
+    _run_stages("stereo_view")
+
+
+def pipeline() -> None:
+    _run_stages(*PIPELINE_NODES)
+
+
+def player() -> None:
+    with _process() as stopping:
+        from fov_extrapolation_ros.nodes.player import PlayerNode
+
+        node, finished = PlayerNode(stopping), Event()
+        spinner = Thread(target=_spin, args=([node], lambda: not finished.is_set()))
+        spinner.start()
+        try:
+            node.play()
+        finally:
+            finished.set()
+            spinner.join()
+            node.destroy_node()

@@ -1,0 +1,113 @@
+"""The `player` node: publishes any source as a camera with odometry, and can film the outputs."""
+
+import time
+from collections.abc import Iterator
+from contextlib import nullcontext
+from pathlib import Path
+from threading import Event
+from typing import Any
+
+import numpy as np
+from rclpy.node import Node
+from rosgraph_msgs.msg import Clock
+from tf2_ros import StaticTransformBroadcaster, TransformBroadcaster
+
+from fov_extrapolation_ros.commands.progress import frames_with_progress
+from fov_extrapolation_ros.errors import InputError
+from fov_extrapolation_ros.inputs.frames import RawFrame
+from fov_extrapolation_ros.inputs.preparation import Preparation
+from fov_extrapolation_ros.messages.replay import KINDS, Replay
+from fov_extrapolation_ros.nodes import qos
+from fov_extrapolation_ros.nodes.conversion import RosBuilder, message_type
+from fov_extrapolation_ros.nodes.parameters import declare_settings
+from fov_extrapolation_ros.nodes.recorder import Recorder
+from fov_extrapolation_ros.recordings.sources import Topics, open_recording
+from fov_extrapolation_ros.settings import PlayerSettings
+from fov_extrapolation_ros.views.layout import compose
+from fov_extrapolation_ros.views.video import new_video
+
+_PATIENCE_S = 120.0
+_SETTLE_S = 1.0  # for the other side of each connection to learn of it
+_LONGEST_PAUSE_S = 2.0
+
+
+class PlayerNode(Node):
+    def __init__(self, stopping: Event, **options: Any) -> None:
+        super().__init__("player", automatically_declare_parameters_from_overrides=True, **options)
+        self._stopping = stopping
+        self._settings = settings = declare_settings(self, PlayerSettings)
+        if not settings.source:
+            raise InputError("the player has no `source`: give a bag, a KITTI folder, a video, images, or `synthetic`")
+        topics = Topics(settings.image_topic, settings.camera_info_topic, settings.odom_topic)
+        self._recording = open_recording(settings.source, topics, settings.pose_timeout)
+        self._prepare, self._build = Preparation(settings), RosBuilder()
+        self._replay = Replay(self._build)
+        self._broadcasters = {"/tf": TransformBroadcaster(self), "/tf_static": StaticTransformBroadcaster(self)}
+        self._streams = {
+            topic: self.create_publisher(message_type(kind), topic, qos.STREAM, qos_overriding_options=qos.OVERRIDABLE)
+            for topic, kind in KINDS.items()
+            if topic not in self._broadcasters
+        }
+        simulated = self.get_parameter("use_sim_time").value
+        self._clock_stream = self.create_publisher(Clock, "/clock", qos.STREAM) if simulated else None
+        self._recorder = Recorder(self) if settings.video else None
+
+    def play(self) -> None:
+        """Blocks until the source ends or the process is told to stop."""
+        with new_video(Path(self._settings.video)) if self._recorder else nullcontext() as film:
+            due, before_ns = 0.0, None
+            for raw in self._frames():
+                whole = self._prepare.uncropped(raw)
+                if before_ns is None:
+                    self._await_listeners()
+                elif not film:
+                    gap_s = min(max(raw.stamp_ns - before_ns, 0) / 1e9 or 0.1, _LONGEST_PAUSE_S)
+                    due = max(due + gap_s / self._settings.rate, time.monotonic())
+                    self._stopping.wait(due - time.monotonic())
+                due, before_ns = due or time.monotonic(), raw.stamp_ns
+                self._publish(raw)
+                if film and (pictures := self._answers(raw.stamp_ns)):
+                    film.write(compose(pictures, whole.bgr if self._settings.crop < 1 else None), raw.stamp_ns)
+                if self._stopping.is_set():
+                    break
+        self.get_logger().info(f"wrote {self._settings.video}" if film else "the source has ended")
+        self._stopping.wait(_SETTLE_S)
+
+    def _frames(self) -> Iterator[RawFrame]:
+        yield from frames_with_progress(self._recording)
+        while self._settings.loop and not self._recorder:
+            yield from self._recording
+
+    def _await_listeners(self) -> None:
+        deadline = time.monotonic() + _PATIENCE_S
+        image = self._streams["image"]
+        while not self._stopping.wait(0.05):
+            listeners = image.get_subscription_count()
+            if listeners >= self._settings.listeners and (not self._recorder or self._recorder.is_connected()):
+                self._stopping.wait(_SETTLE_S)
+                return
+            if time.monotonic() > deadline:
+                raise InputError(
+                    f"{listeners} of {self._settings.listeners} nodes listen to {image.topic_name}: "
+                    "start the others, or lower `listeners`"
+                )
+
+    def _publish(self, raw: RawFrame) -> None:
+        if self._clock_stream:
+            self._clock_stream.publish(Clock(clock=self._build.time(raw.stamp_ns)))
+        for topic, message in self._replay(raw, self._prepare.calibration_of(raw)):
+            if topic in self._broadcasters:
+                self._broadcasters[topic].sendTransform(message.transforms)
+            else:
+                self._streams[topic].publish(message)
+
+    def _answers(self, stamp_ns: int) -> dict[str, np.ndarray] | None:
+        """While filming, each frame waits for its answers, so that a slow machine drops none."""
+        assert self._recorder
+        deadline = time.monotonic() + _PATIENCE_S
+        while not self._stopping.is_set():
+            if pictures := self._recorder.take(stamp_ns, 0.1):
+                return pictures
+            if time.monotonic() > deadline:
+                raise InputError(f"no answer on {', '.join(self._recorder.missing(stamp_ns))}: see the nodes' messages")
+        return None

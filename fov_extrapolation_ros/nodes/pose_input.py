@@ -1,0 +1,81 @@
+"""A node's odometry and TF."""
+
+from threading import Lock
+from typing import Any
+
+import numpy as np
+import yaml
+from rclpy.node import Node
+from rclpy.time import Time
+from tf2_ros import Buffer, TransformException, TransformListener
+
+from fov_extrapolation_ros.inputs.frames import DEFAULT_CAMERA_FRAME, RobotPose
+from fov_extrapolation_ros.inputs.pose_source import PoseSource
+from fov_extrapolation_ros.inputs.topics import ODOMETRY_TYPE
+from fov_extrapolation_ros.inputs.transforms import matrix_of, stamp_ns
+from fov_extrapolation_ros.nodes import qos
+from fov_extrapolation_ros.nodes.subscriptions import MatchedSubscription
+
+
+class LiveTransforms:
+    def __init__(self, node: Node) -> None:
+        self.buffer = Buffer()
+        self.listener = TransformListener(self.buffer, node)
+        self._parents: dict[str, str] = {}
+
+    def refresh(self) -> None:
+        """Reading the tree is slow, so it is done on a timer and not for every image."""
+        frames = yaml.load(self.buffer.all_frames_as_yaml(), yaml.BaseLoader) or {}
+        self._parents = {frame: facts["parent"] for frame, facts in frames.items()}
+
+    def parents(self) -> dict[str, str]:
+        return self._parents
+
+    def lookup(self, target: str, source: str, stamp: int | None) -> tuple[int, np.ndarray] | None:
+        if target == source:
+            return 0, np.eye(4)
+        try:
+            link = self.buffer.lookup_transform(target, source, Time(nanoseconds=stamp or 0))
+        except TransformException:
+            return None
+        pose = matrix_of(link.transform.translation, link.transform.rotation)
+        return None if pose is None else (stamp_ns(link), pose)
+
+
+class PoseInput:
+    def __init__(self, node: Node, timeout_s: float) -> None:
+        self._timeout_s = timeout_s
+        self._lock = Lock()
+        self._answered = False
+        self.transforms = LiveTransforms(node)
+        self._source = PoseSource(self.transforms)
+        self.odometry = MatchedSubscription(node, "odom", [ODOMETRY_TYPE], self._on_odometry, qos.POSES.depth)
+
+    @property
+    def description(self) -> str:
+        return self._source.description
+
+    def _on_odometry(self, message: Any) -> None:
+        with self._lock:
+            self._source.add_odometry(message)
+
+    def has_pose_for(self, image: Any, waited_s: float) -> bool:
+        """Also true when waiting would be in vain. The first image waits for a source, and its mount, to appear."""
+        if waited_s >= self._timeout_s:
+            return True
+        stamp, frame_id = stamp_ns(image), _frame_of(image)
+        with self._lock:
+            if not self._answered:
+                self.transforms.refresh()
+                pose = self._source.at(stamp, frame_id)
+                return pose is not None and pose.mount_is_known and self._source.has_reached(image)
+            return self._source.has_reached(image) or self._source.newest_stamp(frame_id, stamp) is None
+
+    def pose_of(self, image: Any) -> RobotPose | None:
+        with self._lock:
+            self._answered = True
+            return self._source.at(stamp_ns(image), _frame_of(image))
+
+
+def _frame_of(image: Any) -> str:
+    return str(image.header.frame_id.lstrip("/") or DEFAULT_CAMERA_FRAME)

@@ -1,0 +1,41 @@
+"""Gathers what the nodes publish for one frame, for the player's video."""
+
+from functools import partial
+from threading import Condition
+from typing import Any
+
+import numpy as np
+from rclpy.node import Node
+from sensor_msgs.msg import Image
+
+from fov_extrapolation_ros.inputs.transforms import stamp_ns
+from fov_extrapolation_ros.nodes import qos
+from fov_extrapolation_ros.nodes.conversion import unpack
+from fov_extrapolation_ros.views.layout import VIDEO_TOPICS
+
+
+class Recorder:
+    def __init__(self, node: Node) -> None:
+        self._node = node
+        self._changed = Condition()
+        self._latest: dict[str, Any] = {}
+        for topic in VIDEO_TOPICS:
+            node.create_subscription(Image, topic, partial(self._on_image, topic), qos.STREAM)
+
+    def _on_image(self, topic: str, image: Image) -> None:
+        with self._changed:
+            self._latest[topic] = image
+            self._changed.notify()
+
+    def is_connected(self) -> bool:
+        return all(self._node.count_publishers(self._node.resolve_topic_name(topic)) for topic in VIDEO_TOPICS)
+
+    def missing(self, stamp: int) -> list[str]:
+        return [topic for topic in VIDEO_TOPICS if topic not in self._latest or stamp_ns(self._latest[topic]) != stamp]
+
+    def take(self, stamp: int, timeout_s: float) -> dict[str, np.ndarray] | None:
+        with self._changed:
+            if not self._changed.wait_for(lambda: not self.missing(stamp), timeout_s):
+                return None
+            pictures, self._latest = self._latest, {}
+        return {topic: unpack(image) for topic, image in pictures.items()}

@@ -1,0 +1,167 @@
+"""What the pipeline's nodes share: lifecycle, a worker thread, publishing on demand, diagnostics."""
+
+import time
+import traceback
+from threading import Event, Thread
+from typing import Any
+
+from diagnostic_msgs.msg import DiagnosticArray
+from rclpy.clock import Clock, ClockType
+from rclpy.lifecycle import LifecycleNode, LifecycleState, TransitionCallbackReturn
+
+from fov_extrapolation_ros.devices import choose_device
+from fov_extrapolation_ros.errors import InputError
+from fov_extrapolation_ros.inputs.preparation import Preparation
+from fov_extrapolation_ros.messages.outputs import OUTPUTS, OutputMaker
+from fov_extrapolation_ros.nodes import qos
+from fov_extrapolation_ros.nodes.camera_input import CameraInput
+from fov_extrapolation_ros.nodes.conversion import RosBuilder, message_type
+from fov_extrapolation_ros.nodes.health import SILENCE_S, Health
+from fov_extrapolation_ros.nodes.inbox import Inbox
+from fov_extrapolation_ros.nodes.parameters import declare_settings
+from fov_extrapolation_ros.nodes.subscriptions import MatchedSubscription
+from fov_extrapolation_ros.settings import Settings
+
+_REMINDER_S = 5.0
+
+
+class StageNode(LifecycleNode):
+    """Callbacks only file messages in the inbox; the worker answers the newest that is ready."""
+
+    changeable: tuple[str, ...] = ()
+
+    def __init__(self, stage: str, **options: Any) -> None:
+        super().__init__(stage, automatically_declare_parameters_from_overrides=True, **options)
+        self._stage_name = stage
+        self.settings = declare_settings(self, Settings, self.changeable)
+        self.device = choose_device(self.settings.device)
+        self.inbox, self.health = Inbox(), Health()
+        self.inputs: list[MatchedSubscription] = []
+        self.failure = ""
+        self._outputs: dict[str, Any] = {}
+        self._worker: Thread | None = None
+        self._stopping = Event()
+        self._image_arrived = -SILENCE_S
+        self._diagnostics = self.create_publisher(DiagnosticArray, "/diagnostics", qos.STREAM)
+        # Steady, so that a node still speaks while simulated time stands still.
+        steady = Clock(clock_type=ClockType.STEADY_TIME)
+        self.create_timer(0.2, self._match_inputs, clock=steady)
+        self.create_timer(1.0, self._report, clock=steady)
+
+    def load(self) -> None:
+        """Makes the stage."""
+        raise NotImplementedError
+
+    def answer(self, item: Any) -> None:
+        """Runs the stage on one item of the inbox, and publishes."""
+        raise NotImplementedError
+
+    def on_image(self, image: Any) -> None:
+        self.inbox.put(image)
+
+    def is_ready(self, item: Any, waited_s: float) -> bool:
+        return self.camera.is_calibrated
+
+    def listen(self) -> None:
+        self.camera = CameraInput(self, self._prepare, self._image_came)
+        self.inputs += [self.camera.images, self.camera.infos]
+
+    def stop_listening(self) -> None:
+        while self.inputs:
+            self.inputs.pop().close()
+
+    def waiting_for(self) -> str:
+        if time.monotonic() - self._image_arrived > SILENCE_S:
+            others = ", ".join(self.camera.images.similar_topics()) or "none"
+            return f"images on {self.camera.images.topic} (other image topics: {others})"
+        if not self.camera.is_calibrated:
+            return f"a calibration on {self.camera.infos.topic}; without one, set `calibration` or `hfov`"
+        return ""
+
+    def facts(self) -> dict[str, object]:
+        return {"dropped": self.inbox.dropped, "device": self.device}
+
+    def warning(self) -> str:
+        return ""
+
+    def read_topics(self) -> list[str]:
+        # Keyframes are latched for subscribers that have yet to come.
+        return [topic for topic, out in self._outputs.items() if out.get_subscription_count() or topic == "keyframes"]
+
+    def publish(self, result: Any) -> None:
+        for topic in self.read_topics():
+            for message in self.maker(topic, result):
+                self._outputs[topic].publish(message)
+
+    def on_configure(self, state: LifecycleState) -> TransitionCallbackReturn:
+        try:
+            self._prepare = Preparation(self.settings)
+            self.load()
+        except Exception as error:  # rclpy would swallow it
+            self.failure = str(error) if isinstance(error, InputError) else traceback.format_exc()
+            return TransitionCallbackReturn.FAILURE
+        self.maker = OutputMaker(RosBuilder(), self.settings.world_frame)
+        for topic, output in OUTPUTS.items():
+            if output.stage == self._stage_name:
+                profile = qos.KEYFRAMES if topic == "keyframes" else qos.STREAM
+                self._outputs[topic] = self.create_lifecycle_publisher(
+                    message_type(output.kind), topic, profile, qos_overriding_options=qos.OVERRIDABLE
+                )
+        return TransitionCallbackReturn.SUCCESS
+
+    def on_activate(self, state: LifecycleState) -> TransitionCallbackReturn:
+        outcome = super().on_activate(state)
+        self.listen()
+        self._stopping.clear()
+        self._worker = Thread(target=self._work, name=self._stage_name, daemon=True)
+        self._worker.start()
+        self.get_logger().info(f"active on {self.device}")
+        return outcome
+
+    def on_deactivate(self, state: LifecycleState) -> TransitionCallbackReturn:
+        if self._worker:
+            self._stopping.set()
+            self._worker.join()
+            self._worker = None
+            self.stop_listening()
+            self.inbox.clear()
+        return super().on_deactivate(state)
+
+    def on_cleanup(self, state: LifecycleState) -> TransitionCallbackReturn:
+        while self._outputs:
+            self.destroy_lifecycle_publisher(self._outputs.popitem()[1])
+        return TransitionCallbackReturn.SUCCESS
+
+    def on_shutdown(self, state: LifecycleState) -> TransitionCallbackReturn:
+        self.on_deactivate(state)
+        return self.on_cleanup(state)
+
+    def _image_came(self, image: Any) -> None:
+        self._image_arrived = time.monotonic()
+        self.on_image(image)
+
+    def _work(self) -> None:
+        while not self._stopping.is_set():
+            try:
+                if taken := self.inbox.take(self.is_ready, timeout_s=0.1):
+                    self.answer(taken[1])
+                    self.health.answered(taken[0])
+            except Exception as error:  # one bad frame must not blind the robot
+                self.health.failed(str(error))
+                cause = str(error) if isinstance(error, InputError) else traceback.format_exc()
+                self.get_logger().error(f"dropped a frame: {cause}", throttle_duration_sec=_REMINDER_S)
+
+    def _match_inputs(self) -> None:
+        for each in self.inputs:
+            each.match()
+
+    def _report(self) -> None:
+        if not self._worker:
+            return
+        waiting_for = self.waiting_for() if self.health.is_idle or not self.health.has_answered else ""
+        if waiting_for and self.health.is_idle:
+            self.get_logger().warning(f"waiting for {waiting_for}", throttle_duration_sec=_REMINDER_S)
+        status = self.health.status(self.get_fully_qualified_name(), waiting_for, self.warning(), self.facts())
+        report = DiagnosticArray(status=[status])
+        report.header.stamp = self.get_clock().now().to_msg()
+        self._diagnostics.publish(report)

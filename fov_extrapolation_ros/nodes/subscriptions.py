@@ -1,0 +1,61 @@
+"""Inputs whose publishers we do not control."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from rclpy.node import Node
+from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
+
+from fov_extrapolation_ros.nodes.conversion import message_type
+
+
+class MatchedSubscription:
+    """Follows its publishers' type and QoS. A reliable subscriber would hear nothing from a best-effort one."""
+
+    def __init__(
+        self, node: Node, topic: str, kinds: Sequence[str], callback: Callable[[Any], None], depth: int
+    ) -> None:
+        self._node, self.kinds, self._callback, self._depth = node, kinds, callback, depth
+        self._name, self.topic = topic, node.resolve_topic_name(topic)
+        self._terms = (kinds[0], ReliabilityPolicy.RELIABLE, DurabilityPolicy.VOLATILE)
+        self._subscription = self._subscribe()
+
+    @property
+    def is_best_effort(self) -> bool:
+        return bool(self._terms[1] == ReliabilityPolicy.BEST_EFFORT)
+
+    def _subscribe(self) -> Any:
+        kind, reliability, durability = self._terms
+        wanted = QoSProfile(depth=self._depth, reliability=reliability, durability=durability)
+        prefix = f"qos_overrides.{self.topic}.subscription"
+        for policy, parameter in self._node.get_parameters_by_prefix(prefix).items():
+            choices = type(getattr(wanted, policy))
+            setattr(wanted, policy, parameter.value if choices is int else choices[parameter.value.upper()])
+        return self._node.create_subscription(message_type(kind), self._name, self._callback, wanted)
+
+    def match(self) -> None:
+        offers = [each for each in self._node.get_publishers_info_by_topic(self.topic) if each.topic_type in self.kinds]
+        if not offers:
+            return
+        lossy = any(each.qos_profile.reliability == ReliabilityPolicy.BEST_EFFORT for each in offers)
+        latched = all(each.qos_profile.durability == DurabilityPolicy.TRANSIENT_LOCAL for each in offers)
+        terms = (
+            offers[0].topic_type,
+            ReliabilityPolicy.BEST_EFFORT if lossy else ReliabilityPolicy.RELIABLE,
+            DurabilityPolicy.TRANSIENT_LOCAL if latched else DurabilityPolicy.VOLATILE,
+        )
+        if terms != self._terms:
+            self.close()
+            self._terms = terms
+            self._subscription = self._subscribe()
+
+    def similar_topics(self) -> list[str]:
+        own = self._node.get_namespace().rstrip("/") + "/"
+        return [
+            topic
+            for topic, kinds in self._node.get_topic_names_and_types()
+            if set(kinds) & set(self.kinds) and topic != self.topic and (own == "/" or not topic.startswith(own))
+        ]
+
+    def close(self) -> None:
+        self._node.destroy_subscription(self._subscription)

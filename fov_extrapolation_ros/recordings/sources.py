@@ -1,0 +1,36 @@
+"""Telling the kinds of source apart."""
+
+import re
+from pathlib import Path
+
+from fov_extrapolation_ros.errors import InputError
+from fov_extrapolation_ros.recordings import bag, images, kitti
+from fov_extrapolation_ros.recordings.bag import Topics
+from fov_extrapolation_ros.recordings.recording import Recording
+from fov_extrapolation_ros.recordings.synthetic.drive import SyntheticDrive
+from fov_extrapolation_ros.recordings.video import open_video
+from fov_extrapolation_ros.settings import Settings
+
+__all__ = ["Topics", "open_recording"]
+
+
+def open_recording(
+    source: str, topics: Topics | None = None, pose_timeout_s: float = Settings.pose_timeout
+) -> Recording:
+    """`source` is a path, `synthetic` or `synthetic:SEED`."""
+    path = Path(source).expanduser()
+    if not path.exists():
+        if match := re.fullmatch(r"synthetic(?::(\d+))?", source):
+            return SyntheticDrive(int(match[1] or 0)).recording()
+        raise InputError(f"{source} does not exist: give a bag, a KITTI folder, a video, images, or `synthetic`")
+    if (path / "metadata.yaml").is_file() or (path.is_file() and path.suffix in bag.SUFFIXES):
+        return bag.open_bag(path, topics or Topics(), pose_timeout_s)
+    if path.is_file():
+        return open_video(path)
+    if drive := kitti.find_drive(path):
+        return kitti.open_drive(drive)
+    if files := images.list_images(path):
+        return images.open_images(files)
+    raise InputError(
+        f"{source} holds no bag, KITTI camera or images: give the folder with metadata.yaml, image_02 or the pictures"
+    )

@@ -1,0 +1,1 @@
+"""A street drive rendered from a seed, with exact ground truth."""

@@ -1,0 +1,133 @@
+"""Every setting, declared once. ROS parameters, the YAML check and the docs' table come from here."""
+
+import difflib
+from collections.abc import Mapping
+from dataclasses import Field, dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from fov_extrapolation_ros.errors import InputError
+
+MAX_KEYFRAMES = 24
+PIPELINE_NODES = ("depth_pose", "aggregator", "stereo_view")
+_OWN_TO_ROS = ("use_sim_time", "qos_overrides", "start_type_description_service")
+
+
+def setting(
+    default: Any, description: str, limits: tuple[float, float] | None = None, choices: tuple[str, ...] = ()
+) -> Any:
+    return field(default=default, metadata={"description": description, "limits": limits, "choices": choices})
+
+
+@dataclass(frozen=True)
+class Checked:
+    """Refuses, by name, a value of the wrong type or outside its limits."""
+
+    def __post_init__(self) -> None:
+        for declared in fields(self):
+            object.__setattr__(self, declared.name, _checked(declared, getattr(self, declared.name)))
+
+
+@dataclass(frozen=True)
+class Settings(Checked):
+    device: str = setting("auto", "`cpu`, `cuda`, `cuda:N`, or `auto` for CUDA when there is one.")
+    backend: str = setting(
+        "auto", "`auto` is the fastest for the device; `eager` is plain float32 PyTorch.", choices=("auto", "eager")
+    )
+    crop: float = setting(1.0, "Share of the image's width that is kept, centred.", (0.1, 1.0))
+    max_height: int = setting(480, "Taller images are scaled down to this many rows.", (64, 2160))
+    calibration: str = setting("", "A ROS camera calibration YAML, used instead of CameraInfo.")
+    hfov: float = setting(0.0, "Horizontal field of view in degrees, used instead of CameraInfo; 0 is unset.", (0, 170))
+    fov_scale: float = setting(2.0, "Width of the wide image over the width of the input.", (1.0, 3.0))
+    max_keyframes: int = setting(12, "Earlier frames that the memory holds.", (2, MAX_KEYFRAMES))
+    camera_height: float = setting(1.65, "Metres above the ground, for the ground-plane guess.", (0.02, 100.0))
+    camera_pitch: float = setting(0.0, "Degrees that the camera looks down, for the ground-plane guess.", (-45, 90))
+    world_frame: str = setting("fov_odom", "The frame of the refined pose, broadcast as a child of the camera's frame.")
+    pose_timeout: float = setting(0.3, "Seconds that an image waits for its odometry or TF.", (0.0, 5.0))
+    baseline: float = setting(0.54, "Metres from the camera to the right view.", (0.001, 2.0))
+
+
+@dataclass(frozen=True)
+class PlayerSettings(Settings):
+    source: str = setting("", "A bag, a KITTI folder, a video, a folder of images, or `synthetic[:SEED]`.")
+    image_topic: str = setting("", "The bag's image topic, if it has several.")
+    camera_info_topic: str = setting("", "The bag's CameraInfo topic, if it has several.")
+    odom_topic: str = setting("", "The bag's odometry topic, if it has several.")
+    rate: float = setting(1.0, "Speed of playing; 1 is real time.", (0.01, 100.0))
+    loop: bool = setting(False, "Start again at the end.")
+    listeners: int = setting(1, "Subscribers to the image that are waited for before the first frame.", (0, 100))
+    video: str = setting("", "Write the outputs to this MP4. Each frame then waits for its answers.")
+
+
+def _checked(declared: Field[Any], value: Any) -> Any:
+    kind = type(declared.default)
+    if kind is float and type(value) is int:
+        value = float(value)
+    if type(value) is not kind:
+        wanted = {float: "a number", int: "a whole number", bool: "true or false", str: "text"}[kind]
+        raise InputError(f"`{declared.name}` is {value!r}: give {wanted}, such as {declared.default!r}")
+    limits = declared.metadata["limits"]
+    if limits and not limits[0] <= value <= limits[1]:
+        raise InputError(f"`{declared.name}` is {value}: give a value from {limits[0]} to {limits[1]}")
+    if (choices := declared.metadata["choices"]) and value not in choices:
+        raise InputError(f"`{declared.name}` is {value!r}: choose from {', '.join(choices)}")
+    return value
+
+
+def describe(name: str) -> str:
+    return str(next(each for each in fields(Settings) if each.name == name).metadata["description"])
+
+
+def refuse_unknown(names: Mapping[str, Any], declared: type[Checked]) -> None:
+    known = [each.name for each in fields(declared)]
+    for name in map(str, names):
+        if name not in known and name.split(".")[0] not in _OWN_TO_ROS:
+            close = difflib.get_close_matches(name, known, 1)
+            mend = f"did you mean `{close[0]}`?" if close else f"choose from {', '.join(known)}"
+            raise InputError(f"there is no setting `{name}`: {mend}")
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    try:
+        content = yaml.safe_load(path.read_bytes())
+    except OSError as error:
+        raise InputError(f"cannot read {path} ({error.strerror}): check the path") from error
+    except yaml.YAMLError as error:
+        raise InputError(f"{path} is not valid YAML: mend it ({' '.join(str(error).split())})") from error
+    if not isinstance(content, dict):
+        raise InputError(f"{path} holds no `name: value` lines: check that it is the right file")
+    return content
+
+
+def read_parameter_file(path: Path) -> dict[str, Any]:
+    """The pipeline's settings in a ROS parameter file. Sections of other nodes are passed over."""
+    sections = _sections(read_yaml(path))
+    ours = {name: values for name, values in sections.items() if name in ("*", "**", *PIPELINE_NODES)}
+    if not ours:
+        raise InputError(f"{path} sets nothing for this pipeline: put the settings under `/**:` and `ros__parameters:`")
+    shared = ours.pop("**", {}) | ours.pop("*", {})
+    own: dict[str, Any] = {}
+    for values in ours.values():
+        for name, value in values.items():
+            if own.setdefault(name, value) != value:
+                raise InputError(f"{path} gives `{name}` two values: set it once, under `/**:`")
+    refuse_unknown(shared | own, Settings)
+    return {each.name: (shared | own)[each.name] for each in fields(Settings) if each.name in shared | own}
+
+
+def _sections(tree: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    found: dict[str, dict[str, Any]] = {}
+    for name, branch in tree.items():
+        if isinstance(branch, dict) and isinstance(branch.get("ros__parameters"), dict):
+            found.setdefault(str(name).split("/")[-1], {}).update(branch["ros__parameters"])
+        elif isinstance(branch, dict):
+            found |= _sections(branch)
+    return found
+
+
+def load_settings(parameter_file: Path | None, **overrides: Any) -> Settings:
+    """The defaults, then the file, then each override that is not None."""
+    values = read_parameter_file(parameter_file) if parameter_file else {}
+    return Settings(**values | {name: value for name, value in overrides.items() if value is not None})

@@ -1,0 +1,66 @@
+"""What `depth_pose` hands to the aggregator."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fov_extrapolation_ros.geometry.camera import Camera
+from fov_extrapolation_ros.labels import Label
+
+WORKING_ROWS = 128
+FARTHEST_M = 500.0
+# Depth that may be off by more than this share is a guess.
+KNOWN_DEPTH_ERROR = 0.5
+
+
+def working(camera: Camera) -> Camera:
+    """The grid on which geometry is estimated. Pictures are sampled from it at full size."""
+    return camera.with_rows(WORKING_ROWS)
+
+
+@dataclass(frozen=True)
+class Scene:
+    """(H, W) maps of one view."""
+
+    inverse_depth: Tensor
+    depth_error: Tensor  # relative: the standard deviation of log depth
+    labels: Tensor  # uint8
+    moving: Tensor  # bool
+
+    def depth_m(self) -> Tensor:
+        """REP 118: NaN where it would be a guess, +Inf for sky."""
+        depth = (1 / self.inverse_depth).masked_fill(self.depth_error > KNOWN_DEPTH_ERROR, torch.nan)
+        return depth.masked_fill(self.labels == Label.SKY, torch.inf)
+
+
+@dataclass(frozen=True)
+class Keyframe:
+    serial: int  # never reused, though stamps are when a bag loops
+    revision: int  # rises when the scene is refined
+    stamp_ns: int
+    bgr: np.ndarray
+    scene: Scene
+
+
+@dataclass(frozen=True)
+class Warp:
+    """Where the wide frame's pixels lie in one earlier frame."""
+
+    serial: int
+    revision: int
+    stamp_ns: int
+    wide_from_source: np.ndarray
+    positions: Tensor  # (2, H, W), normalised
+    valid: Tensor  # (H, W) bool
+
+
+@dataclass(frozen=True)
+class Coordinates:
+    stamp_ns: int
+    narrow: Camera
+    wide: Camera
+    scene: Scene  # of this frame, on the narrow working grid
+    keyframes: tuple[Warp, ...]  # oldest first, on the wide working grid
+    previous_wide: tuple[Warp, ...]  # the two wide frames before this one, oldest first

@@ -1,0 +1,82 @@
+"""Runs the nodes on SOURCE and writes an MP4 of their outputs."""
+
+import argparse
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+from fov_extrapolation_ros.settings import PIPELINE_NODES
+
+PACKAGE = "fov_extrapolation_ros"
+ROOT = Path(__file__).resolve().parent.parent
+BAG_TOPICS = ("image", "camera_info", "odom")
+
+
+def _options() -> dict[str, Any]:
+    parser = argparse.ArgumentParser("scripts/demo", description=__doc__)
+    parser.add_argument("source", nargs="?", default="synthetic", help="whatever `fov-extrapolation run` takes")
+    parser.add_argument("--crop", type=float, help="share of the width to keep (0.5 for the synthetic drive, else 1)")
+    parser.add_argument("--video", default=str(ROOT / "output" / time.strftime("demo-%Y%m%d-%H%M%S.mp4")))
+    parser.add_argument("--hfov", type=float, help="degrees, for a source without calibration")
+    parser.add_argument("--calibration", help="a ROS calibration YAML, for a source without one")
+    parser.add_argument("--device", help="auto, cpu or cuda")
+    for topic in BAG_TOPICS:
+        parser.add_argument(f"--{topic.replace('_', '-')}", help="this topic of a bag, if it has several")
+    options = {name: value for name, value in vars(parser.parse_args()).items() if value is not None}
+    return ({"crop": 0.5} if options["source"].split(":")[0] == "synthetic" else {}) | options
+
+
+def _start(node: str, parameters: dict[str, Any]) -> "subprocess.Popen[bytes]":
+    # JSON is YAML, and its quotes keep text as text.
+    settings = [
+        word
+        for name, value in parameters.items()
+        for word in ("-p", f"{name}:={json.dumps(value, ensure_ascii=False)}")
+    ]
+    return subprocess.Popen([f"{node}_node", "--ros-args", "-r", "__ns:=/fov", *settings])
+
+
+def _run_without_launch(options: dict[str, Any]) -> None:
+    shared = {name: value for name, value in options.items() if name not in ("source", "video", *BAG_TOPICS)}
+    player = {f"{name}_topic" if name in BAG_TOPICS else name: value for name, value in options.items()}
+    processes = [_start(node, shared) for node in PIPELINE_NODES] + [_start("player", player | {"listeners": 3})]
+    try:
+        while all(process.poll() is None for process in processes):
+            time.sleep(0.2)
+    finally:
+        for process in processes:
+            process.terminate()
+        for process in processes:
+            process.wait()
+
+
+def main() -> None:
+    options = _options()
+    video = Path(options["video"])
+    if video.exists():
+        sys.exit(f"error: {video} already exists: choose another --video")
+    os.environ["ROS_AUTOMATIC_DISCOVERY_RANGE"] = "LOCALHOST"
+    if os.environ.get("ROS_DISTRO") == "humble":
+        os.environ["ROS_LOCALHOST_ONLY"] = "1"
+    os.environ["ROS_DOMAIN_ID"] = str(20 + os.getpid() % 80)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        if os.environ.get("ROS_DISTRO"):
+            arguments = [f"{name}:={value}" for name, value in options.items()]
+            subprocess.run(["ros2", "launch", PACKAGE, "pipeline.launch.py", *arguments], check=False)
+        else:
+            _run_without_launch(options)
+    except KeyboardInterrupt:
+        sys.exit(130)
+    if not video.exists():
+        sys.exit("error: no video was written: the lines above say why")
+    print(f"The video is {video.resolve()}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,41 @@
+from glob import glob
+
+from setuptools import find_packages, setup
+
+PACKAGE = "fov_extrapolation_ros"
+NODES = ("depth_pose", "aggregator", "stereo_view", "pipeline", "player")
+
+setup(
+    name=PACKAGE,
+    version="0.1.0",
+    description="Depth, a wide view with uncertainty, and a stereo view, from one narrow camera.",
+    license="Apache-2.0",
+    python_requires=">=3.10",
+    packages=find_packages(include=[PACKAGE, f"{PACKAGE}.*"]),
+    package_data={PACKAGE: ["py.typed", "messages/definitions/*.msg", "nodes/fastdds.xml"]},
+    data_files=[
+        ("share/ament_index/resource_index/packages", [f"resource/{PACKAGE}"]),
+        (f"share/{PACKAGE}", ["package.xml"]),
+        *((f"share/{PACKAGE}/{folder}", glob(f"{folder}/*.*")) for folder in ("launch", "config", "rviz")),
+    ],
+    install_requires=[
+        "av>=12",
+        "numpy>=1.26",
+        # OpenCV 5 renumbers the pixel types, which ROS's cv_bridge has compiled in.
+        "opencv-python-headless>=4.9,<5",
+        "pyyaml>=5.4",
+        "rosbags>=0.11",
+        "rosbags-image>=0.10",
+        "scipy>=1.11",
+        "torch>=2.4",
+        "tqdm>=4.64",
+        "typer>=0.15",
+    ],
+    extras_require={"test": ["hypothesis", "pytest"]},
+    entry_points={
+        "console_scripts": [
+            f"fov-extrapolation = {PACKAGE}.cli:main",
+            *(f"{node}_node = {PACKAGE}.nodes.main:{node}" for node in NODES),
+        ]
+    },
+)
