@@ -3,6 +3,9 @@
 import logging
 import signal
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import Enum
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,6 +15,7 @@ from typer.core import TyperCommand
 
 from fov_extrapolation_ros.errors import InputError
 from fov_extrapolation_ros.settings import Settings, describe, load_settings
+from fov_extrapolation_ros.training.options import TrainOptions
 
 app = typer.Typer(
     help="See wider with one narrow camera.",
@@ -108,6 +112,61 @@ def convert(source: Source, output: Output, calibration: Calibration = None, hfo
 
     frames = write_bag(open_recording(source), output, load_settings(None, calibration=calibration, hfov=hfov))
     print(f"Wrote {frames} frames to {output}")
+
+
+class Trained(str, Enum):
+    depth = "depth"
+    labels = "labels"
+    teacher = "teacher"
+    aggregator = "aggregator"
+    stereo = "stereo"
+
+
+@app.command(cls=ListOptions)
+def train(
+    network: Trained,
+    data: Annotated[list[str], Option(help="KITTI or Cityscapes folders, bags, videos, or `synthetic:SEED`.")],
+    output: Annotated[Path | None, Option(help="Folder for the weights; the same one resumes. Default: runs/NETWORK.")] = None,
+    minutes: Annotated[float, Option(min=0.01, help="The time budget.")] = TrainOptions.minutes,
+    steps: Annotated[int, Option(min=0, help="A budget in steps instead, which makes a run repeatable.")] = 0,
+    batch: Annotated[int, Option(min=2, max=1024, help="Samples per step and process.")] = TrainOptions.batch,
+    learning_rate: Annotated[float, Option(min=0, help="0 takes the network's own.")] = 0.0,
+    workers: Annotated[int, Option(min=0, max=128, help="Processes that load data.")] = TrainOptions.workers,
+    seed: Annotated[int, Option(min=0)] = 0,
+    weights: Annotated[str, Option(help="Folder of weights to start from. Default: the shipped ones.")] = "",
+    from_scratch: Annotated[bool, Option("--from-scratch", help="Start from ImageNet weights or none.")] = False,
+    teacher: Annotated[Path | None, Option(help="Output of `train teacher`, to be distilled.")] = None,
+    split: Annotated[Path | None, Option(help="Use only these frames of KITTI raw, in Eigen's format.")] = None,
+    held_out: Annotated[float, Option(min=0, max=0.5, help="Share kept for validation.")] = TrainOptions.held_out,
+    cache: Annotated[Path | None, Option(help="Folder for precomputed supervision. Default: in the output.")] = None,
+    recipe: Annotated[list[str] | None, Option("--set", help="NAME=VALUE of the recipe; see docs/training.md.")] = None,
+    calibration: Calibration = None,
+    hfov: Hfov = None,
+    image: Topic = "",
+    odom: Topic = "",
+    device: Device = None,
+) -> None:
+    """Train one network, or adapt it to your camera. Several GPUs: torchrun -m fov_extrapolation_ros.cli train …"""
+    with _extra("train"):
+        from fov_extrapolation_ros.training.train import train as run_training
+    from fov_extrapolation_ros.models.weights import folder_of
+
+    output = output or Path("runs", network.value)
+    words = {name: value for name, _, value in (each.partition("=") for each in recipe or ())}
+    options = TrainOptions(
+        data, output, minutes, steps, batch, learning_rate, workers, seed, device or "auto", folder_of(weights),
+        from_scratch, teacher, split, held_out, cache, hfov or 0.0, calibration or "", image, odom, words,
+    )  # fmt: skip
+    run_training(network.value, options)
+    print(f"The weights are in {output}: set `weights` to that folder")
+
+
+@contextmanager
+def _extra(name: str) -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise InputError(f'{error.name} is not installed: run pip install ".[{name}]" in the clone') from error
 
 
 def main() -> None:

@@ -1,30 +1,36 @@
-"""A view from beside the camera, by disparity."""
+"""The fixed warping layer: the view from the right, by the left view's disparity. Maps are (N, C, H, W)."""
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from fov_extrapolation_ros.geometry.sampling import normalised, pixel_grid, sample
+
+def read_columns(maps: Tensor, columns: Tensor) -> Tensor:
+    """Each row read at the (N, 1, H, W) columns, linearly. The border repeats outward."""
+    columns = columns.clamp(0, maps.shape[-1] - 1)
+    left = columns.detach().floor()
+    index = left.long().expand(-1, maps.shape[1], -1, -1)
+    return torch.lerp(maps.gather(3, index), maps.gather(3, (index + 1).clamp(max=maps.shape[-1] - 1)), columns - left)
 
 
-def shift_columns(maps: Tensor, shift_px: Tensor) -> Tensor:
-    """(N, C, H, W) read `shift_px` (N, 1, H, W) to the right of each pixel."""
-    pixels = pixel_grid((maps.shape[-2], maps.shape[-1]), maps.device) + F.pad(shift_px, (0, 0, 0, 0, 0, 1))
-    return sample(maps, normalised(pixels, maps.shape))
+def view_from_the_right(disparity_px: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """For each pixel of the right view: the left view's column that shows it, its disparity, and whether it does.
 
-
-def disparity_from_the_right(left_disparity: Tensor) -> tuple[Tensor, Tensor]:
-    """(H, W) disparity on the right view's grid, and which of its pixels the left view shows.
-
-    The nearest surface wins. What it uncovers takes the disparity of the background, on its right.
+    The nearest surface wins. What it uncovers is filled with a mirror image of the background beside it.
     """
-    width = left_disparity.shape[1]
-    columns = torch.arange(width, device=left_disparity.device)
-    lands = columns - left_disparity
-    nearest = torch.full_like(left_disparity, -1.0)
-    for target in (lands.floor(), lands.ceil()):
-        nearest.scatter_reduce_(1, target.clamp(min=0).long(), left_disparity.where(target >= 0, -1.0), "amax")
+    width = disparity_px.shape[-1]
+    columns = torch.arange(width, device=disparity_px.device)
+    fixed = disparity_px.detach()
+    lands = (columns - fixed).floor().long() + 1
+    # Column 0 of this wider map collects what leaves the picture.
+    nearest = fixed.new_full((*fixed.shape[:-1], width + 2), -1.0)
+    for target in (lands, lands + 1):
+        nearest.scatter_reduce_(3, target.clamp(min=0), fixed, "amax")
+    nearest = nearest[..., 1:-1]
     seen = nearest >= 0
-    following = columns.where(seen, width).flip(1).cummin(1).values.flip(1)
-    last = columns.where(seen, 0).amax(1, keepdim=True)
-    return nearest.gather(1, following.minimum(last)).clamp(min=0), seen
+    last = columns.where(seen, 0).amax(3, keepdim=True)
+    beside = columns.where(seen, width).flip(3).cummin(3).values.flip(3).minimum(last)
+    found = nearest.gather(3, beside).clamp(min=0)
+    # Reading the disparity again, at the match, makes it exact on slopes and lets gradients through.
+    again = read_columns(disparity_px, beside + found)
+    found = again.where((again - found).abs() < 1, found)
+    return 2 * beside - columns + found, found, seen

@@ -14,14 +14,19 @@ from fov_extrapolation_ros.errors import InputError
 from fov_extrapolation_ros.settings import PIPELINE_NODES
 
 
+def use_large_transport() -> None:
+    """Unless the user has a Fast DDS profile already."""
+    if "FASTDDS_DEFAULT_PROFILES_FILE" not in os.environ:
+        os.environ.setdefault("FASTRTPS_DEFAULT_PROFILES_FILE", str(Path(__file__).with_name("fastdds.xml")))
+
+
 @contextmanager
 def _process() -> Iterator[Event]:
     """Yields the event that a signal sets."""
     stopping = Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: Thread(target=stopping.set).start())
-    if "FASTDDS_DEFAULT_PROFILES_FILE" not in os.environ:
-        os.environ.setdefault("FASTRTPS_DEFAULT_PROFILES_FILE", str(Path(__file__).with_name("fastdds.xml")))
+    use_large_transport()
     import rclpy
     from rclpy.signals import SignalHandlerOptions
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import fields
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from rcl_interfaces.msg import FloatingPointRange, IntegerRange, ParameterDescriptor
 from rclpy.node import Node
@@ -12,9 +12,14 @@ from fov_extrapolation_ros.settings import Checked, refuse_unknown
 Declared = TypeVar("Declared", bound=Checked)
 
 
+def values_under(node: Node, prefix: str) -> dict[str, Any]:
+    parameters: dict[str, Any] = node.get_parameters_by_prefix(prefix)
+    return {name: parameter.value for name, parameter in parameters.items()}
+
+
 def declare_settings(node: Node, kind: type[Declared], changeable: Collection[str] = ()) -> Declared:
     """The node must declare its overrides automatically: that is how a misspelt one is noticed."""
-    given = {name: parameter.value for name, parameter in node.get_parameters_by_prefix("").items()}
+    given = values_under(node, "")
     refuse_unknown(given, kind)
     settings = kind(**{each.name: given[each.name] for each in fields(kind) if each.name in given})
     for each in fields(kind):

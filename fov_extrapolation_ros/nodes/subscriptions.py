@@ -7,6 +7,7 @@ from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 
 from fov_extrapolation_ros.nodes.conversion import message_type
+from fov_extrapolation_ros.nodes.parameters import values_under
 
 
 class MatchedSubscription:
@@ -27,10 +28,9 @@ class MatchedSubscription:
     def _subscribe(self) -> Any:
         kind, reliability, durability = self._terms
         wanted = QoSProfile(depth=self._depth, reliability=reliability, durability=durability)
-        prefix = f"qos_overrides.{self.topic}.subscription"
-        for policy, parameter in self._node.get_parameters_by_prefix(prefix).items():
+        for policy, value in values_under(self._node, f"qos_overrides.{self.topic}.subscription").items():
             choices = type(getattr(wanted, policy))
-            setattr(wanted, policy, parameter.value if choices is int else choices[parameter.value.upper()])
+            setattr(wanted, policy, value if choices is int else choices[value.upper()])
         return self._node.create_subscription(message_type(kind), self._name, self._callback, wanted)
 
     def match(self) -> None:

@@ -107,8 +107,9 @@ class DepthPoseStage:
         prior = flat_world(grid, self._settings.camera_height, self._settings.camera_pitch, self.device).log()
         prior_error = torch.full_like(prior, _FLAT_WORLD_ERROR)
 
+        earlier_poses: tuple[tuple[int, np.ndarray], ...] = ()
         if previous is None:
-            step, pose, earlier_poses = None, self._first_pose(frame), ()
+            step, pose = None, self._first_pose(frame)
             evidence = Evidence(prior, torch.zeros_like(prior))
         else:
             before, motion = previous.result, self._motion(previous, frame, grey)

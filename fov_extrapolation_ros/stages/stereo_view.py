@@ -10,7 +10,7 @@ from torch import Tensor
 from fov_extrapolation_ros.devices import choose_device, to_pixels, to_planes
 from fov_extrapolation_ros.geometry.ground import flat_world
 from fov_extrapolation_ros.geometry.sampling import box_blur
-from fov_extrapolation_ros.geometry.stereo import disparity_from_the_right, shift_columns
+from fov_extrapolation_ros.geometry.stereo import read_columns, view_from_the_right
 from fov_extrapolation_ros.inputs.frames import Frame
 from fov_extrapolation_ros.settings import Settings
 
@@ -29,9 +29,8 @@ class StereoView:
 
     @cached_property
     def _from_the_right(self) -> tuple[Tensor, Tensor]:
-        disparity, seen = disparity_from_the_right(self.disparity_px)
-        left = to_planes(self.frame.bgr, disparity.device)
-        return shift_columns(left[None], disparity[None, None])[0], seen
+        columns, _, seen = view_from_the_right(self.disparity_px[None, None])
+        return read_columns(to_planes(self.frame.bgr, seen.device)[None], columns)[0], seen[0, 0]
 
     @cached_property
     def right_bgr(self) -> np.ndarray:

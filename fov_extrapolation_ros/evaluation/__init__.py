@@ -1,0 +1,1 @@
+"""Scoring the outputs against ground truth. Needs the `train` extra."""

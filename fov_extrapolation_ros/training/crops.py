@@ -1,0 +1,76 @@
+"""Random windows on shots: the geometric half of augmentation."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from fov_extrapolation_ros.geometry.camera import Camera
+from fov_extrapolation_ros.labels import UNKNOWN_LABEL
+from fov_extrapolation_ros.training import cache
+from fov_extrapolation_ros.training.shots import Clip, Shot
+from fov_extrapolation_ros.training.targets import Targets
+
+# Neighbouring frames repeat each other, and rendered ones teach little about real streets.
+_VIDEO_WEIGHT, _RENDERED_WEIGHT = 0.35, 0.1
+
+
+@dataclass(frozen=True)
+class Crop:
+    camera: Camera
+    affine: np.ndarray  # (2, 3), from the shot's canonical pixels
+
+    @classmethod
+    def draw(cls, shot: Shot, shape: tuple[int, int], random: np.random.Generator, varied: bool) -> "Crop":
+        """Without variation it is the full height, as at run time."""
+        whole = cache.canonical(shot.camera)
+        down = across = shape[0] / whole.height
+        if varied and random.random() < 0.7:
+            down *= np.exp(random.uniform(-0.2, 0.4))
+            across = down * np.exp(random.uniform(-0.06, 0.06))
+        left = random.uniform(-0.1, 1.1) if varied else random.random()
+        x = float(np.clip(left, 0, 1)) * (shape[1] - across * whole.width) + (across - 1) / 2
+        y = random.random() * (shape[0] - down * whole.height) + (down - 1) / 2
+        camera = Camera(*shape[::-1], across * whole.fx, down * whole.fy, across * whole.cx + x, down * whole.cy + y)
+        return cls(camera, np.array([[across, 0, x], [0, down, y]]))
+
+    def _warp(self, values: np.ndarray, outside: float) -> np.ndarray:
+        size = self.camera.width, self.camera.height
+        return cv2.warpAffine(values, self.affine, size, flags=cv2.INTER_NEAREST, borderValue=(outside,))
+
+    def image(self, bgr: np.ndarray) -> np.ndarray:
+        size = self.camera.width, self.camera.height
+        return cv2.warpAffine(bgr, self.affine, size, borderMode=cv2.BORDER_REPLICATE)
+
+    def parallax(self, parallax: np.ndarray) -> np.ndarray:
+        return self._warp(parallax, 0) * np.float32(self.affine[0, 0])
+
+    def labels(self, labels: np.ndarray) -> np.ndarray:
+        return self._warp(labels, UNKNOWN_LABEL)
+
+    def supervised(self, shot: Shot, targets: Targets) -> dict[str, np.ndarray]:
+        return {
+            "image": self.image(targets.image(shot)),
+            "measured": self.parallax(targets.measured_parallax(shot)),
+            "taught": self.parallax(targets.taught_parallax(shot)),
+            "labels": self.labels(targets.labels(shot)),
+        }
+
+
+class Lottery:
+    """Draws shots, each with its clip and place in it."""
+
+    def __init__(self, clips: list[Clip], admit: Callable[[Shot], bool] = lambda _: True) -> None:
+        self._clips = clips
+        places = [(c, n) for c, clip in enumerate(clips) for n, s in enumerate(clip.shots) if s.is_wanted and admit(s)]
+        self._places = np.array(places, int).reshape(-1, 2)
+        weights = [_RENDERED_WEIGHT if clip.is_rendered else _VIDEO_WEIGHT if clip.is_video else 1 for clip in clips]
+        self._ends = np.cumsum(np.array(weights, float)[self._places[:, 0]])
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+    def draw(self, random: np.random.Generator) -> tuple[Clip, int]:
+        clip, place = self._places[np.searchsorted(self._ends, random.random() * self._ends[-1])]
+        return self._clips[clip], int(place)

@@ -1,0 +1,151 @@
+"""The training loop of every network: seeded, budgeted, resumable, on one device or many."""
+
+import logging
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from accelerate import Accelerator, DistributedDataParallelKwargs
+from accelerate.utils import broadcast, send_to_device, set_seed
+from torch.utils.data import DataLoader, IterableDataset, get_worker_info
+from tqdm import tqdm
+
+from fov_extrapolation_ros.devices import choose_device
+from fov_extrapolation_ros.errors import InputError
+from fov_extrapolation_ros.models.weights import read_tensors, save_network, write_tensors
+from fov_extrapolation_ros.training.options import TrainOptions
+from fov_extrapolation_ros.training.report import write_report
+from fov_extrapolation_ros.training.task import Batch, Task
+
+_REPORTS = 6
+_CHECKPOINT_S = 60.0
+_HELD_OUT_BATCHES = 6
+_log = logging.getLogger(__name__)
+
+
+def start_accelerator(options: TrainOptions) -> Accelerator:
+    device = choose_device(options.device)
+    if device.index is not None:
+        torch.cuda.set_device(device)
+    precision = "no" if device.type == "cpu" else "bf16" if torch.cuda.is_bf16_supported() else "fp16"
+    torch.backends.cudnn.benchmark = True
+    set_seed(options.seed)
+    # Phases and ablations leave some layers idle.
+    idle_layers = DistributedDataParallelKwargs(find_unused_parameters=True, broadcast_buffers=False)
+    return Accelerator(cpu=device.type == "cpu", mixed_precision=precision, kwargs_handlers=[idle_layers])
+
+
+class _Stream(IterableDataset[Batch]):
+    def __init__(self, task: Task, size: int, seed: tuple[int, ...]) -> None:
+        self._task, self._size, self._seed = task, size, seed
+
+    def __iter__(self) -> Iterator[Batch]:
+        worker = get_worker_info()
+        return self._task.batches(False, self._size, np.random.default_rng([*self._seed, worker.id if worker else 0]))
+
+
+class Loop:
+    def __init__(self, task: Task, name: str, options: TrainOptions, accelerator: Accelerator) -> None:
+        self._task, self._options, self._accelerator = task, options, accelerator
+        self._name, self._checkpoint = name, checkpoint_of(options.output, name)
+        shares = defaultdict(list)
+        for parameter_name, parameter in task.to(accelerator.device).named_parameters():
+            if parameter.requires_grad:
+                shares[task.rate_share(parameter_name)].append(parameter)
+        groups = [{"params": parameters, "share": share} for share, parameters in shares.items()]
+        fused = accelerator.device.type == "cuda"
+        self._optimiser = torch.optim.AdamW(groups, betas=(0.9, 0.99), weight_decay=0.05, fused=fused)
+        self._step, self._spent_s = 0, 0.0
+        self._history: list[dict[str, float]] = []
+        if self._checkpoint.is_file():
+            self._resume()
+
+    @property
+    def _progress(self) -> float:
+        options = self._options
+        return self._step / options.steps if options.steps else self._spent_s / (60 * options.minutes)
+
+    def run(self) -> None:
+        accelerator, options, task = self._accelerator, self._options, self._task
+        seed = options.seed, accelerator.process_index, self._step
+        torch.manual_seed(int(np.random.default_rng(seed).integers(2**31)))
+        model, optimiser = accelerator.prepare(task, self._optimiser)
+        pinned = accelerator.device.type == "cuda"
+        batches = iter(DataLoader(_Stream(task, options.batch, seed), None, num_workers=options.workers, pin_memory=pinned))
+        bar = tqdm(desc=self._name, total=100, unit="%", disable=None if accelerator.is_main_process else True)
+        started, saved_s = time.monotonic() - self._spent_s, self._spent_s
+        recent: list[dict[str, torch.Tensor]] = []
+        while (progress := self._progress) < 1:
+            task.train()
+            for group in optimiser.param_groups:
+                group["lr"] = (options.learning_rate or task.learning_rate) * group["share"] * task.rate_at(progress)
+            terms, _ = model(send_to_device(next(batches), accelerator.device, non_blocking=True), progress)
+            optimiser.zero_grad()
+            accelerator.backward(sum(value for name, value in terms.items() if not name.endswith("_score")))
+            accelerator.clip_grad_norm_(model.parameters(), 2.0)
+            optimiser.step()
+            recent = [*recent[-49:], {name: value.detach() for name, value in terms.items()}]
+            self._step, self._spent_s = self._step + 1, time.monotonic() - started
+            if accelerator.num_processes > 1:  # all must stop at the same step
+                self._spent_s = float(broadcast(torch.tensor(self._spent_s, device=accelerator.device)))
+            bar.update(min(100, int(100 * self._progress)) - bar.n)
+            is_due = int(self._progress * _REPORTS) > int(progress * _REPORTS)
+            if accelerator.is_main_process and (is_due or self._spent_s - saved_s > _CHECKPOINT_S):
+                if is_due:
+                    self._report(_means(recent), progress)
+                self._save()
+                saved_s = self._spent_s
+        bar.close()
+        accelerator.wait_for_everyone()
+        accelerator.free_memory()
+
+    @torch.no_grad()
+    def _report(self, training: dict[str, float], progress: float) -> None:
+        held_out, pictures = [], []
+        for batch in islice(self._task.eval().batches(True, self._options.batch, np.random.default_rng(0)), _HELD_OUT_BATCHES):
+            terms, pictures = self._task(send_to_device(batch, self._accelerator.device), progress)
+            held_out.append(terms)
+        row = training | {f"held_out_{name}": value for name, value in _means(held_out).items()}
+        self._history.append({"step": self._step, "minutes": self._spent_s / 60} | row)
+        _log.info("%s: %s", self._name, ", ".join(f"{name} {value:.4g}" for name, value in self._history[-1].items()))
+        write_report(self._options.output, self._name, self._history, pictures)
+
+    def _trained_state(self) -> dict[str, Any]:
+        frozen = {name for name, parameter in self._task.named_parameters() if not parameter.requires_grad}
+        return {name: values for name, values in self._task.state_dict().items() if name not in frozen}
+
+    def _save(self) -> None:
+        for network in self._task.networks:
+            save_network(network, self._options.output)
+        tensors = {f"task.{name}": values for name, values in self._trained_state().items()}
+        for index, state in self._optimiser.state_dict()["state"].items():
+            tensors |= {f"optimiser.{index}.{name}": values for name, values in state.items()}
+        write_tensors(self._checkpoint, tensors, {"step": self._step, "spent_s": self._spent_s, "history": self._history})
+
+    def _resume(self) -> None:
+        tensors, facts = read_tensors(self._checkpoint)
+        own = {name.removeprefix("task."): values for name, values in tensors.items() if name.startswith("task.")}
+        if {n: v.shape for n, v in own.items()} != {n: v.shape for n, v in self._trained_state().items()}:
+            raise InputError(f"{self._checkpoint} is from another architecture or recipe: choose a new --output")
+        self._task.load_state_dict(own, strict=False)
+        states: dict[int, dict[str, torch.Tensor]] = defaultdict(dict)
+        for name, values in tensors.items():
+            if name.startswith("optimiser."):
+                states[int(name.split(".")[1])][name.split(".")[2]] = values
+        self._optimiser.load_state_dict(self._optimiser.state_dict() | {"state": states})
+        self._step, self._spent_s, self._history = facts["step"], facts["spent_s"], facts["history"]
+        _log.info("%s: resuming at step %d", self._name, self._step)
+
+
+def checkpoint_of(output: Path, name: str) -> Path:
+    return output / f"{name}.checkpoint"
+
+
+def _means(rows: list[dict[str, torch.Tensor]]) -> dict[str, float]:
+    names = rows[-1] if rows else ()
+    return {name: float(torch.stack([row[name] for row in rows if name in row]).mean()) for name in names}

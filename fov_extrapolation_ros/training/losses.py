@@ -1,0 +1,67 @@
+"""Loss terms that several networks share. Maps are (N, C, H, W)."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from fov_extrapolation_ros.labels import UNKNOWN_LABEL, Label
+
+SKY_PARALLAX = 1.0
+_SOFTENING_PX = 1.5  # keeps the log from dwelling on far things, whose parallax is mostly noise
+# Rare classes count more, as they do in mIoU.
+_CLASS_WEIGHTS = (0.5, 1, 0.7, 2, 2, 2, 3, 3, 0.5, 0.8, 0.5, 4, 5, 0.8, 3, 4, 3, 5, 4)
+
+
+def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
+    return (values * mask).sum() / mask.expand_as(values).sum().clamp(min=1)
+
+
+def gradients(maps: Tensor) -> tuple[Tensor, Tensor]:
+    return maps.diff(dim=-1), maps.diff(dim=-2)
+
+
+def label_loss(logits: Tensor, labels: Tensor) -> Tensor:
+    """`labels` is (N, H, W), of any size."""
+    logits = F.interpolate(logits.float(), labels.shape[-2:], mode="bilinear")
+    weights = logits.new_tensor(_CLASS_WEIGHTS)
+    each = F.cross_entropy(logits, labels.long(), weights, ignore_index=UNKNOWN_LABEL, reduction="none")
+    return masked_mean(each, labels != UNKNOWN_LABEL)
+
+
+def parallax_target(measured: Tensor, taught: Tensor, labels: Tensor) -> Tensor:
+    """(N, 1, H, W) from (N, H, W) maps; 0 where unknown. A match that the teacher contradicts is an outlier."""
+    is_sound = (measured > 0) & ((taught == 0) | ((measured - taught).abs() < 0.15 * taught + 1))
+    return measured.where(is_sound, taught).masked_fill(labels == Label.SKY, SKY_PARALLAX)[:, None]
+
+
+def parallax_loss(log_parallax: Tensor, target: Tensor) -> Tensor:
+    """The error in the log, and in its steps at three scales, which sharpens edges and flattens surfaces."""
+    error = (log_parallax.exp() + _SOFTENING_PX).log() - (target + _SOFTENING_PX).log()
+    loss = masked_mean(error.abs(), target > 0)
+    for stride in (2, 4, 8):
+        coarse, known = error[..., ::stride, ::stride], target[..., ::stride, ::stride] > 0
+        pairs = known[..., 1:] & known[..., :-1], known[..., 1:, :] & known[..., :-1, :]
+        for step, both in zip(gradients(coarse), pairs, strict=True):
+            loss = loss + 0.25 * masked_mean(step.abs(), both)
+    return loss
+
+
+def expected_error_loss(expected: Tensor, actual: Tensor, mask: Tensor) -> Tensor:
+    """Laplace's likelihood (FoV-Net Eq. 4), which is least when `expected` is the mean absolute error."""
+    expected = expected + 1e-3
+    return masked_mean(actual.detach() / expected + expected.log(), mask)
+
+
+def photometric_error(a: Tensor, b: Tensor) -> Tensor:
+    """FoV-Net Eq. 8, per pixel."""
+    moments = F.avg_pool2d(F.pad(torch.cat([a, b, a * a + b * b, a * b], 1), (1, 1, 1, 1), "reflect"), 3, 1)
+    mean_a, mean_b, squares, product = moments.chunk(4, 1)
+    means, both = mean_a**2 + mean_b**2, mean_a * mean_b
+    ssim = (2 * both + 1e-4) * (2 * (product - both) + 9e-4) / ((means + 1e-4) * (squares - means + 9e-4))
+    return (0.85 / 2 * (1 - ssim).clamp(0, 2) + 0.15 * (a - b).abs()).mean(1, keepdim=True)
+
+
+def smoothness(inverse_depth: Tensor, image: Tensor) -> Tensor:
+    """Edge-aware, on the mean-normalised inverse depth."""
+    pairs = zip(gradients(inverse_depth / inverse_depth.mean((2, 3), keepdim=True)), gradients(image), strict=True)
+    return torch.stack([(step.abs() * (-edge.abs().mean(1, keepdim=True)).exp()).mean() for step, edge in pairs]).sum()

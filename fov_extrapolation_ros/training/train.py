@@ -1,0 +1,137 @@
+"""`train`: gathers the data, works out the supervision, and hands one network's task to the loop."""
+
+import shutil
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from accelerate import Accelerator
+
+from fov_extrapolation_ros.errors import InputError
+from fov_extrapolation_ros.models.pose import PoseNetwork
+from fov_extrapolation_ros.models.scene import SceneNetwork
+from fov_extrapolation_ros.models.stereo import StereoNetwork
+from fov_extrapolation_ros.models.weights import SHIPPED, Network, file_of, load_network
+from fov_extrapolation_ros.settings import Checked
+from fov_extrapolation_ros.staging import new_file, refuse_occupied
+from fov_extrapolation_ros.training import pretrained
+from fov_extrapolation_ros.training.loop import Loop, start_accelerator
+from fov_extrapolation_ros.training.options import TrainOptions
+from fov_extrapolation_ros.training.scene_task import MotionTask, SupervisedTask
+from fov_extrapolation_ros.training.shots import Clip, split
+from fov_extrapolation_ros.training.sources import gather
+from fov_extrapolation_ros.training.stereo_task import StereoRecipe, StereoTask
+from fov_extrapolation_ros.training.targets import Targets
+from fov_extrapolation_ros.training.task import Task, read_recipe
+
+_MARK = ".training"
+
+
+class _Run:
+    def __init__(self, options: TrainOptions, accelerator: Accelerator, clips: list[Clip]) -> None:
+        self.options, self.accelerator, self.clips = options, accelerator, clips
+        self.parts = split(clips, options.held_out)
+
+    def targets(self, teacher: Network | None, tracked: bool = False) -> Targets:
+        targets, workers = Targets.of(self.options.cache_folder, teacher), self.options.workers
+        with self.accelerator.local_main_process_first():
+            targets.match(self.clips, workers)
+            if teacher:
+                targets.teach(self.clips, teacher, self.accelerator.device, workers)
+            if tracked:
+                targets.track(self.clips, workers)
+        return targets
+
+    def teacher(self, folder: Path | None) -> Network | None:
+        if folder is None:
+            return None
+        from fov_extrapolation_ros.training.teacher import Teacher  # transformers takes seconds to import
+
+        return load_network(Teacher, folder)
+
+    def scene(self) -> SceneNetwork:
+        if self.options.start:
+            return load_network(SceneNetwork, self.options.start)
+        network = SceneNetwork()
+        pretrained.load_into(network.encoder, pretrained.MOBILENET)
+        return network
+
+    def fit(self, task: Task, name: str, share: float = 1.0) -> None:
+        options = self.options
+        steps = max(1, round(share * options.steps)) if options.steps else 0
+        Loop(task, name, replace(options, minutes=share * options.minutes, steps=steps), self.accelerator).run()
+
+
+def _teacher(run: _Run, share: float = 1.0) -> None:
+    from fov_extrapolation_ros.training.teacher import Teacher
+
+    if not any(shot.labels for clip in run.parts[0] for shot in clip.shots):
+        raise InputError("the data has no labelled pictures: add some to --data, or give --teacher")
+    run.fit(SupervisedTask(Teacher.from_the_hub(), run.parts, run.targets(None), is_new=True), "teacher", share)
+
+
+def _labels(run: _Run) -> None:
+    options = run.options
+    if not options.teacher:
+        _teacher(run, 0.5)
+    targets = run.targets(run.teacher(options.teacher or options.output))
+    run.fit(SupervisedTask(run.scene(), run.parts, targets, not options.start), "labels", 1 if options.teacher else 0.5)
+
+
+def _depth(run: _Run) -> None:
+    options = run.options
+    if not (options.start or options.teacher):
+        raise InputError("from scratch, the labels that share the depth's encoder need a teacher: give --teacher")
+    if not any(clip.is_video and len(clip.shots) > 1 or clip.shots[0].partner for clip in run.parts[0]):
+        raise InputError("the data has neither video nor stereo pairs: for a folder of a video's frames, give --hfov")
+    targets = run.targets(run.teacher(options.teacher) or run.scene(), tracked=True)
+    pose = load_network(PoseNetwork, options.start) if options.start else PoseNetwork()
+    run.fit(MotionTask(run.scene(), pose, run.parts, targets, adapts=not options.teacher), "depth")
+
+
+def _stereo(run: _Run) -> None:
+    options, recipe = run.options, read_recipe(StereoRecipe, run.options.recipe)
+    if not set(str(recipe.phases)) <= set("123") or list(str(recipe.phases)) != sorted(set(str(recipe.phases))):
+        raise InputError(f"`phases` is {recipe.phases}: give rising digits from 1 to 3, such as 123")
+    if not any(shot.partner for clip in run.parts[0] for shot in clip.shots):
+        raise InputError("the data has no stereo pairs: add some to --data")
+    if options.start:
+        network = load_network(StereoNetwork, options.start)
+    else:
+        network = StereoNetwork()
+        pretrained.load_into(network.predictor.encoder, pretrained.MOBILENET)
+    run.fit(StereoTask(network, run.parts, run.targets(run.teacher(options.teacher)), recipe), "stereo")
+
+
+_TRAINERS: dict[str, Callable[[_Run], None]] = {"teacher": _teacher, "labels": _labels, "depth": _depth, "stereo": _stereo}
+
+
+def train(network: str, options: TrainOptions) -> None:
+    """Running it again with the same output resumes."""
+    if network not in ("stereo", "aggregator"):
+        read_recipe(Checked, options.recipe)
+    accelerator = start_accelerator(options)
+    with accelerator.local_main_process_first():
+        _claim(options.output, network)
+        clips = gather(options)
+    _TRAINERS[network](_Run(options, accelerator, clips))
+    if accelerator.is_main_process:
+        _complete(options.output, options.weights or SHIPPED)
+    accelerator.end_training()
+
+
+def _claim(output: Path, network: str) -> None:
+    """An output folder serves one network's run, so that no other file is ever replaced."""
+    mark = output / f"{_MARK}-{network}"
+    if not mark.is_file():
+        refuse_occupied(output, folder=True)
+        output.mkdir(parents=True, exist_ok=True)
+        mark.touch()
+
+
+def _complete(output: Path, start: Path) -> None:
+    """Adds the networks that were not trained, so that the folder can be given as `weights`."""
+    for path in SHIPPED.glob("*.safetensors"):
+        if not file_of(output, path.stem).exists():
+            with new_file(file_of(output, path.stem)) as staged:
+                shutil.copyfile(next(each for each in (file_of(start, path.stem), path) if each.is_file()), staged)

@@ -1,0 +1,155 @@
+"""The real nodes, in processes of their own, over real DDS."""
+
+import signal
+import time
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+pytest.importorskip("rclpy", reason="needs ROS 2: run scripts/test")
+
+from lifecycle_msgs.msg import State, Transition
+from lifecycle_msgs.srv import ChangeState, GetState
+from rclpy.qos import qos_profile_sensor_data
+from rclpy.time import Time
+from std_srvs.srv import Empty
+from support import KITTI_SIZED, camera_records, command, frames_of, odometry_records, pixels, read_bag, write_bag
+from tf2_ros import Buffer, TransformListener
+
+from fov_extrapolation_ros.inputs.topics import info_topic_beside
+from fov_extrapolation_ros.inputs.transforms import matrix_of, stamp_ns
+from fov_extrapolation_ros.labels import Source
+from fov_extrapolation_ros.messages.outputs import OUTPUTS, PICTURES
+from fov_extrapolation_ros.nodes.conversion import unpack
+from fov_extrapolation_ros.settings import PIPELINE_NODES
+
+
+def remembered_share(answers):
+    return (unpack(answers["wide/source"]) == Source.REMEMBERED).mean()
+
+
+def test_the_nodes_publish_what_run_writes(probe, tmp_path):
+    for node in PIPELINE_NODES:
+        probe.start(node, crop=0.5)
+    frames = frames_of(range(40, 46), KITTI_SIZED)
+    bag = write_bag(tmp_path / "in", [*camera_records(frames), *odometry_records(frames)])
+    assert not command("run", bag, "--output", tmp_path / "out", "--crop", 0.5, "--topics", *OUTPUTS)
+    written = read_bag(tmp_path / "out")
+    probe.be_a_camera()
+    probe.listen(*OUTPUTS)
+    probe.await_nodes(3)
+
+    for n, raw in enumerate(frames):
+        answers = probe.step(raw)
+        assert np.array_equal(unpack(answers["wide/image"])[:, 311:-311], raw.bgr[:, 310:-310])
+        assert list(answers["wide/camera_info"].p) == pytest.approx([721.5, 0, 610.6, 0, 0, 721.5, 172.9, 0, 0, 0, 1, 0])
+        assert answers["stereo/right/camera_info"].p[3] == pytest.approx(-721.5 * 0.54)
+        for topic, picture in PICTURES.items():
+            image, info = answers[topic], answers[info_topic_beside(topic)]
+            assert (image.encoding, image.width, image.height) == (picture.encoding, info.width, info.height)
+            assert image.header.frame_id == info.header.frame_id == raw.frame_id
+            live, offline = unpack(image), pixels(written[f"/fov/{topic}"][n])
+            close = np.isclose(live, offline, rtol=0.02, atol=3 if live.dtype == np.uint8 and live.ndim == 3 else 0.01, equal_nan=True)
+            assert close.mean() > 0.99, topic
+        pose = answers["odometry"].pose.pose
+        np.testing.assert_allclose(matrix_of(pose.position, pose.orientation), raw.pose.odom_from_camera, atol=0.08)
+    assert remembered_share(answers) > 0.1
+    probe.until(lambda: probe.statuses.get("depth_pose", {}).get("frames") == "6")
+    assert (probe.statuses["depth_pose"]["pose_source"], probe.statuses["depth_pose"]["dropped"]) == ("odometry", "0")
+
+
+def test_one_process_takes_tf_and_best_effort_and_survives_a_loop_and_a_reset(probe):
+    probe.start("pipeline", crop=0.5)
+    probe.be_a_camera(qos_profile_sensor_data)
+    probe.listen("wide/source", "stereo/right/image")
+    probe.await_nodes(3)
+    for _ in range(2):
+        shares = [remembered_share(probe.step(raw, without=["odom"])) for raw in frames_of(range(36, 44))]
+        assert shares[0] == 0 and shares[-1] > 0.15
+        probe.until(lambda: probe.statuses.get("depth_pose", {}).get("pose_source") == "TF from odom")
+    probe.call(Empty, "reset", Empty.Request())
+    assert remembered_share(probe.step(frames_of([44])[0], without=["odom"])) == 0
+
+
+def test_a_slow_node_takes_the_newest_frame(probe):
+    probe.start("pipeline", crop=0.5)
+    probe.be_a_camera()
+    probe.listen("wide/camera_info")
+    probe.await_nodes(3)
+    raw = frames_of([40], KITTI_SIZED)[0]
+    stamps = [raw.stamp_ns + n * 10**7 for n in range(100)]
+    for stamp in stamps:
+        probe.send(replace(raw, stamp_ns=stamp))
+        time.sleep(0.005)
+    probe.until(lambda: stamps[-1] in map(stamp_ns, probe.heard["wide/camera_info"]))
+    answered = [stamp_ns(message) for message in probe.heard["wide/camera_info"]]
+    assert answered == sorted(answered) and len(answered) < len(stamps)
+    probe.until(lambda: int(probe.statuses.get("depth_pose", {}).get("dropped", 0)) > 0)
+
+
+def test_a_restarted_aggregator_has_the_whole_memory(probe):
+    probe.start("depth_pose", crop=0.5)
+    first = probe.start("aggregator", crop=0.5)
+    probe.be_a_camera()
+    probe.listen("wide/source")
+    probe.await_nodes(2)
+    before = [remembered_share(probe.step(raw)) for raw in frames_of(range(34, 44))][-1]
+    first.kill()
+    probe.start("aggregator", crop=0.5)
+    first.wait()
+    probe.spin(0.5)
+    probe.statuses.clear()
+    probe.until(lambda: "aggregator" in probe.statuses)
+    probe.spin(1)
+    assert remembered_share(probe.step(frames_of([44])[0])) > 0.9 * before > 0.15
+
+
+def test_a_node_activates_itself_obeys_the_lifecycle_and_ends_cleanly(probe):
+    process = probe.start("stereo_view")
+    probe.be_a_camera()
+    probe.listen("stereo/left/image")
+    probe.await_nodes(1)
+    assert probe.call(GetState, "stereo_view/get_state", GetState.Request()).current_state.id == State.PRIMARY_STATE_ACTIVE
+
+    def change(*transitions):
+        for each in transitions:
+            request = ChangeState.Request(transition=Transition(id=each))
+            assert probe.call(ChangeState, "stereo_view/change_state", request).success
+
+    change(Transition.TRANSITION_DEACTIVATE)
+    probe.send(frames_of([40])[0])
+    change(Transition.TRANSITION_CLEANUP, Transition.TRANSITION_CONFIGURE, Transition.TRANSITION_ACTIVATE)
+    probe.await_nodes(1)
+    raw = frames_of([41])[0]
+    assert np.array_equal(unpack(probe.step(raw)["stereo/left/image"]), raw.bgr)
+    assert len(probe.heard["stereo/left/image"]) == 1
+    process.send_signal(signal.SIGINT)
+    assert process.wait(30) == 0
+
+
+def test_a_node_says_what_it_waits_for_and_gives_rviz_a_frame_without_tf(probe):
+    probe.start("depth_pose")
+    probe.be_a_camera()
+    probe.listen("odometry")
+    buffer = Buffer()
+    probe.listener = TransformListener(buffer, probe.node)
+    probe.until(lambda: f"images on {probe.namespace}/image" in probe.statuses.get("depth_pose", {}).get("message", ""))
+    raw = frames_of([40], pose=None)[0]
+    probe.send(raw, without=["camera_info"])
+    probe.until(lambda: "set `calibration` or `hfov`" in probe.statuses["depth_pose"]["message"])
+    odometry = probe.step(raw)["odometry"]
+    probe.until(lambda: "fov_odom" in buffer.all_frames_as_yaml())
+    link = buffer.lookup_transform(odometry.header.frame_id, raw.frame_id, Time(nanoseconds=raw.stamp_ns)).transform
+    assert link.translation.z == pytest.approx(odometry.pose.pose.position.z) == 1.65
+
+
+@pytest.mark.parametrize(
+    ("executable", "parameters", "cause"),
+    [("aggregator", {"crpo": 0.5}, "did you mean `crop`"), ("player", {"source": "nowhere"}, "nowhere does not exist")],
+)
+def test_a_wrong_parameter_ends_a_node_with_one_line(probe, executable, parameters, cause):
+    process = probe.start(executable, **parameters)
+    assert process.wait(60) == 1
+    (line,) = process.stderr.read().splitlines()
+    assert cause in line
