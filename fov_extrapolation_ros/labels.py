@@ -25,6 +25,7 @@ class Label(IntEnum):
     BICYCLE = 18
 
 
+FIRST_MOVABLE = Label.PERSON.value  # from here on: people and vehicles
 UNKNOWN_LABEL = 255
 
 

@@ -36,6 +36,8 @@ class Settings(Checked):
     backend: str = setting(
         "auto", "`auto` is the fastest for the device; `eager` is plain float32 PyTorch.", choices=("auto", "eager")
     )
+    networks: bool = setting(True, "False runs by geometry alone, as a baseline.")
+    weights: str = setting("", "A folder that `train` wrote, used instead of the shipped weights.")
     crop: float = setting(1.0, "Share of the image's width that is kept, centred.", (0.1, 1.0))
     max_height: int = setting(480, "Taller images are scaled down to this many rows.", (64, 2160))
     calibration: str = setting("", "A ROS camera calibration YAML, used instead of CameraInfo.")

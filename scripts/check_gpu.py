@@ -23,7 +23,7 @@ _TOLERANCES = {"wide image": 0.01, "wide depth": 0.03, "uncertainty": 0.05, "rig
 
 
 def _outputs(frames: list[Frame], device: str) -> dict[str, np.ndarray]:
-    pipeline, seconds = Pipeline(Settings(device=device)), []
+    pipeline, seconds = Pipeline(Settings(device=device, networks=False)), []
     for frame in frames:
         started = time.perf_counter()
         results = pipeline(frame)

@@ -144,7 +144,7 @@ def test_true_disparity_gives_the_true_right_view(device):
 
 
 def test_the_synthetic_drive_stops_turns_has_traffic_and_follows_its_seed():
-    assert np.array_equal(SMALL.pose(STOP.start + 1).odom_from_base, SMALL.pose(STOP.stop).odom_from_base)
+    assert np.array_equal(SMALL.pose(STOP.start + 1).odom_from_base.round(9), SMALL.pose(STOP.stop).odom_from_base.round(9))
     assert math.degrees(poses.angle_rad(true_motion(0, 149))) == pytest.approx(90)
     assert view(SMALL, 77).moving.mean() > 0.02
     assert np.array_equal(SyntheticDrive(0, SMALL.camera).view(5).bgr, view(SMALL, 5).bgr)

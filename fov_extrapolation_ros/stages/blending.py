@@ -1,117 +1,102 @@
-"""The wide view by geometry alone: keyframes blended by their scores, and holes blurred shut."""
+"""The sides by geometry alone: keyframes blended by their scores, and holes blurred shut. Maps are (B, H, S)."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from fov_extrapolation_ros.geometry.camera import Camera
-from fov_extrapolation_ros.geometry.sampling import box_blur, fill_holes, normalised, pixel_grid, resize, sample
+from fov_extrapolation_ros.geometry.sampling import box_blur, fill_holes, sample
 from fov_extrapolation_ros.labels import UNKNOWN_LABEL
-from fov_extrapolation_ros.stages.propagation import Propagated, geometric_scores
-from fov_extrapolation_ros.stages.scene import working
+from fov_extrapolation_ros.stages.propagation import Past, Present
 
 _IMAGINED_DEPTH_ERROR = 0.6
-_NEGLIGIBLE_WEIGHT = 0.03
+_NEGLIGIBLE_WEIGHT = 0.04
+_SHARPNESS = 3.0  # averaging keyframes that are slightly out of line would blur them
 
 
 @dataclass(frozen=True)
-class Present:
-    """This frame on the wide working grid. Its border repeats over the sides."""
+class Sides:
+    """The result on the strips, and the recipe for its colour at any size."""
 
-    observed: Tensor  # (W,) bool
-    colour: Tensor
-    inverse_depth: Tensor
+    weights: Tensor  # (B, N, H, S) of the keyframes
+    rest: Tensor  # (B, 3, H, S), added to the weighted keyframes
+    remembered: Tensor
+    uncertainty: Tensor
+    log_inverse_depth: Tensor
     depth_error: Tensor
     labels: Tensor
 
 
 @dataclass(frozen=True)
 class Blend:
-    """The wide view on the working grid, and the recipe for its colour at any size."""
-
-    positions: Tensor  # (N, 2, H, W) in the keyframes
-    weights: Tensor  # (N, H, W)
-    gain: Tensor  # (N, 3, 1, 1)
-    rest: Tensor  # (3, H, W), added to the weighted keyframes
+    weights: Tensor  # (B, N, H, S); they sum to 1 where something is remembered, else to 0
     remembered: Tensor
-    uncertainty: Tensor
-    inverse_depth: Tensor
-    depth_error: Tensor
-    labels: Tensor
+    values: Tensor  # (B, 5, H, S) as Present's: observed, else remembered, else filled in
+    disagreement: Tensor  # (B, N, H, S) of each keyframe's colour with those
+
+    def mean(self, maps: Tensor) -> Tensor:
+        return (self.weights * maps).sum(1)
 
 
-def place_in_wide(smooth: Tensor, discrete: Tensor, narrow: Camera, wide: Camera) -> Present:
-    shape = working(wide).shape
-    positions = normalised(pixel_grid(shape, smooth.device), shape)
-    positions[0] = (positions[0] - 0.5) * wide.width / narrow.width + 0.5
-    values = sample(smooth[None], positions[None])[0]
-    labels = sample(discrete[None, :1], positions[None], "nearest")[0, 0]
-    return Present((positions[0, 0] - 0.5).abs() <= 0.5, values[:3], values[3], values[4], labels)
+def weights_of(scores: Tensor, valid: Tensor) -> Tensor:
+    return (_SHARPNESS * scores).masked_fill(~valid, -1e4).softmax(1) * valid
 
 
-def blend(now: Present, past: Propagated | None) -> Blend:
-    shape = now.inverse_depth.shape
-    values = torch.cat([now.colour, now.inverse_depth.log()[None], now.depth_error[None]])
-    if past is None:
-        positions, weights, gain = (values.new_zeros(size) for size in ((0, 2, *shape), (0, *shape), (0, 3, 1, 1)))
-        remembered = torch.zeros_like(now.labels, dtype=torch.bool)
-        recalled, labels, doubt = values, now.labels, torch.zeros_like(now.labels)
-    else:
-        positions, gain, remembered = past.positions, past.gain, past.valid.any(0)
-        weights = geometric_scores(past).softmax(0) * remembered
-        layers = torch.cat([past.colour, past.inverse_depth.log()[:, None], past.depth_error[:, None]], 1)
-        recalled = (weights[:, None] * layers).sum(0)
-        labels = past.labels.gather(0, weights.max(0, keepdim=True).indices)[0]
-        doubt = _recall_error(past, weights, recalled[:3])
+def blend(now: Present, past: Past, scores: Tensor) -> Blend:
+    weights, remembered = weights_of(scores, past.valid), past.valid.any(1)
+    values = now.values.where(now.observed[:, None], (weights[:, :, None] * past.values).sum(1))
+    values = fill_holes(values, (remembered | now.observed)[:, None].float())
+    return Blend(weights, remembered, values, (past.values[:, :, :3] - values[:, None, :3]).abs().mean(2))
 
+
+def recalled_labels(past: Past, blended: Blend) -> Tensor:
+    labels = past.labels.gather(1, blended.weights.max(1, keepdim=True).indices)[:, 0]
+    return labels.where(blended.remembered, UNKNOWN_LABEL)
+
+
+def geometric_sides(now: Present, past: Past, blended: Blend) -> Sides:
+    colour, remembered = blended.values[:, :3], blended.remembered
     known = (remembered | now.observed).float()
-    filled = fill_holes(values.where(now.observed, recalled)[None], known[None, None])[0]
-    colour = filled[:3]
-    rest = colour * ~remembered
+    near, broad = (box_blur((colour - box_blur(colour, radius)).abs().mean(1), radius) for radius in (2, 8))
+    # A displaced pixel is wrong by about the contrast round it, and keyframes that disagree are wrong too.
+    drift = blended.mean(past.drift_px.clamp(max=30))
+    recalled = 0.008 + 0.8 * near + drift / (drift + 4) * (0.06 + broad) + blended.mean(blended.disagreement)
     # The farther from anything seen, the less the blur has to go on.
     isolation = 1 - (box_blur(known, 4) + box_blur(known, 16)) / 2
-    spread = fill_holes(_contrast(colour, 8)[None, None], known[None, None])[0, 0]
-    uncertainty = doubt.where(remembered, 0.04 + 0.6 * spread + 0.1 * isolation)
-    return Blend(
-        positions, weights, gain, rest, remembered, box_blur(uncertainty, 1).clamp(0.005, 1),
-        filled[3].exp(), filled[4].where(known > 0, _IMAGINED_DEPTH_ERROR),
-        labels.where(remembered, UNKNOWN_LABEL).byte(),
+    imagined = 0.04 + fill_holes(broad[:, None], known[:, None])[:, 0] + 0.14 * isolation
+    return Sides(
+        blended.weights, colour * ~remembered[:, None], remembered, box_blur(recalled.where(remembered, imagined), 1),
+        blended.values[:, 3], blended.values[:, 4].where(known > 0, _IMAGINED_DEPTH_ERROR), recalled_labels(past, blended),
     )  # fmt: skip
 
 
-def _contrast(colour: Tensor, radius: int) -> Tensor:
-    return box_blur((colour - box_blur(colour, radius)).abs().mean(0), radius)
+def paint(sides: Sides, past: Past, grid: Tensor) -> Tensor:
+    """(B, 3, H, W) colour at the (2, H, W) positions in the strips, sampled from the full-size keyframes."""
+    grid = grid.expand(len(sides.rest), -1, -1, -1)
+    painted = sample(sides.rest, grid, "bicubic")
+    for n, layers in enumerate(past.layers):
+        painted = painted + _contribution(layers.image, past.positions[:, n], sides.weights[:, n], past.gain[:, n], grid)
+    return painted
 
 
-def _recall_error(past: Propagated, weights: Tensor, colour: Tensor) -> Tensor:
-    """A displaced pixel is wrong by about the contrast round it; sources that disagree are wrong too."""
-    drift = (weights * past.drift_px.clamp(max=30)).sum(0)
-    disagreement = (weights * (past.colour - colour).abs().mean(1)).sum(0)
-    displaced = drift / (drift + 4)
-    return 0.015 + 0.6 * _contrast(colour, 2) + displaced * (0.06 + 0.8 * _contrast(colour, 8)) + 0.5 * disagreement
+def paint_sparsely(sides: Sides, past: Past, grid: Tensor) -> Tensor:
+    """The same, several times faster: a keyframe is sampled only in the band of columns that it serves."""
+    total = sides.weights.sum(1, keepdim=True)
+    weights = sides.weights * (sides.weights.abs() >= _NEGLIGIBLE_WEIGHT * total.abs())
+    weights = weights * (total / weights.sum(1, keepdim=True)).nan_to_num(0, 0, 0)
+    painted = sample(sides.rest, grid.expand(len(total), -1, -1, -1), "bicubic")
+    columns = (grid[0, 0] * weights.shape[-1] - 0.5).cpu()
+    for strip, used in enumerate((weights != 0).any(2).cpu()):
+        for n, layers in enumerate(past.layers):
+            if len(served := used[n].nonzero()):
+                band = slice(*torch.searchsorted(columns, torch.cat([served[0] - 1.0, served[-1] + 1.0])).tolist())
+                one = slice(strip, strip + 1)
+                painted[one, ..., band] += _contribution(
+                    layers.image[one], past.positions[one, n], weights[one, n], past.gain[one, n], grid[None, ..., band]
+                )
+    return painted
 
 
-def paint_sides(recipe: Blend, images: Sequence[Tensor], shape: tuple[int, int], margin: int) -> list[Tensor]:
-    """The left and right `margin` columns at full size, sampled from the full-size keyframes."""
-    height, width = shape
-    columns = recipe.rest.shape[-1]
-    painted = resize(recipe.rest, shape)
-    weights = recipe.weights * (recipe.weights > _NEGLIGIBLE_WEIGHT)
-    weights = weights * recipe.weights.sum(0) / weights.sum(0).clamp(min=1e-6)
-    everywhere = normalised(pixel_grid(shape, painted.device), shape)
-    used = (weights.amax(1) > 0).cpu()
-    for start, end in ((0, margin), (width - margin, width)):
-        offset = start * columns // width
-        for n, image in enumerate(images):
-            # A keyframe serves a band of columns; sampling only there saves most of the work.
-            band = used[n, offset : -(-end * columns // width)].nonzero() + offset
-            if len(band):
-                first = max(start, (int(band[0]) - 1) * width // columns)
-                last = min(end, (int(band[-1]) + 2) * width // columns + 1)
-                small = torch.cat([recipe.positions[n], weights[n, None]])
-                large = sample(small[None], everywhere[None, :, :, first:last])
-                colour = (sample(image[None], large[:, :2])[0] * recipe.gain[n]).clamp(max=1)
-                painted[:, :, first:last] += colour * large[0, 2]
-    return [painted[:, :height, :margin], painted[:, :height, width - margin :]]
+def _contribution(image: Tensor, positions: Tensor, weight: Tensor, gain: Tensor, grid: Tensor) -> Tensor:
+    large = sample(torch.cat([positions, weight[:, None]], 1), grid)
+    return (sample(image, large[:, :2].detach()) * gain).clamp(max=1) * large[:, 2:]

@@ -1,7 +1,7 @@
 """The first stage: pose, metric depth, rigid flow, the keyframe memory and coordinates into the wide frame."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import count
 
@@ -9,9 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fov_extrapolation_ros.devices import choose_device, to_array, to_planes
+from fov_extrapolation_ros.devices import choose_device, to_planes
 from fov_extrapolation_ros.geometry.camera import Camera
-from fov_extrapolation_ros.geometry.ground import flat_world
 from fov_extrapolation_ros.geometry.poses import (
     BODY_FROM_OPTICAL,
     distance_m,
@@ -23,17 +22,28 @@ from fov_extrapolation_ros.geometry.projection import rigid_flow
 from fov_extrapolation_ros.geometry.sampling import resize, resize_nearest
 from fov_extrapolation_ros.geometry.sweep import texture
 from fov_extrapolation_ros.inputs.frames import Frame
-from fov_extrapolation_ros.labels import UNKNOWN_LABEL
+from fov_extrapolation_ros.labels import Label
 from fov_extrapolation_ros.settings import Settings
 from fov_extrapolation_ros.stages import depth_filter
 from fov_extrapolation_ros.stages.coordinates import warps_into_wide
 from fov_extrapolation_ros.stages.depth_filter import Evidence
 from fov_extrapolation_ros.stages.memory import Memory, Remembered
-from fov_extrapolation_ros.stages.motion import estimate_motion, loose_prior, odometry_prior, to_grey
+from fov_extrapolation_ros.stages.motion import to_grey
+from fov_extrapolation_ros.stages.odometer import Odometer, Sight
+from fov_extrapolation_ros.stages.prior import FlatWorld, Networks
 from fov_extrapolation_ros.stages.scene import KNOWN_DEPTH_ERROR, Coordinates, Keyframe, Scene, working
 
-_FLAT_WORLD_ERROR = 0.8
 _LEAST_BASELINE = 0.01  # as a share of the typical depth
+
+
+@dataclass(frozen=True)
+class History:
+    """How a frame follows from the one before. The first after a start or a reset has the defaults."""
+
+    previous_scene: Scene | None = None
+    from_previous: np.ndarray = field(default_factory=lambda: np.eye(4))
+    basis: str = "nothing"  # of that motion: "odometry" or "images"
+    earlier_poses: tuple[tuple[int, np.ndarray], ...] = ()  # stamp and `world_from_camera` of the last two frames
 
 
 @dataclass(frozen=True)
@@ -44,18 +54,16 @@ class DepthPose:
     wide: Camera
     world_from_camera: np.ndarray
     scene: Scene
-    step: tuple[Scene, np.ndarray] | None  # the previous scene, and this camera from that one
+    history: History
     sources: tuple[Remembered, ...]  # the keyframes before this frame
-    earlier_poses: tuple[tuple[int, np.ndarray], ...]
     memory: tuple[Keyframe, ...]  # the keyframes after it
 
     @property
     def velocity(self) -> np.ndarray:
         """Linear (m/s) then angular (rad/s), in the camera's frame."""
-        seconds = (self.frame.stamp_ns - self.earlier_poses[-1][0]) / 1e9 if self.earlier_poses else 0
-        if self.step is None or seconds <= 0:
-            return np.zeros(6)
-        return np.asarray(-np.r_[self.step[1][:3, 3], to_rotation_vector(self.step[1])] / seconds)
+        earlier, motion = self.history.earlier_poses, self.history.from_previous
+        seconds = (self.frame.stamp_ns - earlier[-1][0]) / 1e9 if earlier else 0
+        return np.asarray(-np.r_[motion[:3, 3], to_rotation_vector(motion)] / seconds) if seconds > 0 else np.zeros(6)
 
     @cached_property
     def depth_m(self) -> Tensor:
@@ -64,25 +72,23 @@ class DepthPose:
     @cached_property
     def rigid_flow_px(self) -> Tensor:
         """(2, H, W) on the previous frame's grid. NaN at the first frame and where it rests on a guess."""
-        camera = self.frame.camera
-        if self.step is None:
+        camera, before, motion = self.frame.camera, self.history.previous_scene, self.history.from_previous
+        if before is None:
             return self.scene.inverse_depth.new_full((2, *camera.shape), torch.nan)
-        before, motion = self.step
         flow = rigid_flow(resize(before.inverse_depth, camera.shape), camera, motion)
         guessed = resize_nearest(before.depth_error, camera.shape) > KNOWN_DEPTH_ERROR
         return flow.masked_fill(guessed, torch.nan) if distance_m(motion) else flow
 
     @cached_property
     def coordinates(self) -> Coordinates:
-        warps = warps_into_wide(self.sources, self.earlier_poses, self.world_from_camera, self.frame.camera, self.wide)
+        warps = warps_into_wide(self.sources, self.history.earlier_poses, self.world_from_camera, self.frame.camera, self.wide)
         return Coordinates(self.frame.stamp_ns, self.frame.camera, self.wide, self.scene, *warps)
 
 
 @dataclass(frozen=True)
 class _Previous:
     result: DepthPose
-    grey: np.ndarray
-    texture: Tensor
+    sight: Sight
     evidence: Evidence
     typical_depth_m: float
 
@@ -91,46 +97,53 @@ class DepthPoseStage:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self.device = choose_device(settings.device)
+        self._prior = Networks(settings) if settings.networks else FlatWorld(settings)
         self._serials = count(1)
         self.reset()
 
     def reset(self) -> None:
         self._memory = Memory(self._settings.max_keyframes)
+        self._odometer = Odometer(self._prior)
         self._previous: _Previous | None = None
 
     @torch.inference_mode()
     def __call__(self, frame: Frame) -> DepthPose:
-        if self._previous and not _continues(self._previous.result.frame, frame):
+        grid, image = working(frame.camera), to_planes(frame.bgr, self.device)
+        sight = Sight(frame, to_grey(frame.bgr), self._prior.guess(image, frame.camera), texture(resize(image, grid.shape)))
+        previous, step = self._previous, None
+        if previous and _continues(previous.result.frame, frame):
+            step = self._odometer(previous.sight, previous.result.scene, sight, previous.typical_depth_m)
+        if step is None:
             self.reset()
-        previous, grid, grey = self._previous, working(frame.camera), to_grey(frame.bgr)
-        detail = texture(resize(to_planes(frame.bgr, self.device), grid.shape))
-        prior = flat_world(grid, self._settings.camera_height, self._settings.camera_pitch, self.device).log()
-        prior_error = torch.full_like(prior, _FLAT_WORLD_ERROR)
+        prior, prior_error = self._odometer.trust.corrected(sight.guess)
 
-        earlier_poses: tuple[tuple[int, np.ndarray], ...] = ()
-        if previous is None:
-            step, pose = None, self._first_pose(frame)
-            evidence = Evidence(prior, torch.zeros_like(prior))
+        wide = frame.camera.widened(self._settings.fov_scale)
+        if previous is None or step is None:
+            pose, evidence, history = self._first_pose(frame), Evidence.none(prior), History()
         else:
-            before, motion = previous.result, self._motion(previous, frame, grey)
-            step, pose = (before.scene, motion), before.world_from_camera @ invert(motion)
-            earlier_poses = (*before.earlier_poses[-1:], (before.frame.stamp_ns, before.world_from_camera))
-            textures = previous.texture, detail
-            evidence = depth_filter.carry(previous.evidence, before.scene.inverse_depth, textures, grid, motion)
+            before, motion = previous.result, step.after_from_before
+            pose = before.world_from_camera @ invert(motion)
+            earlier_poses = (*before.history.earlier_poses[-1:], (before.frame.stamp_ns, before.world_from_camera))
+            history = History(before.scene, motion, step.basis, earlier_poses)
+            evidence = depth_filter.carry(previous.evidence, (previous.sight.texture, sight.texture), prior, grid, motion)
             if distance_m(motion) and (views := self._views(pose, previous.typical_depth_m)):
-                evidence = evidence.joined(depth_filter.measure(detail, views, grid, prior, prior_error))
+                evidence = evidence.joined(depth_filter.measure(sight.texture, views, grid, prior, prior_error))
 
-        inverse_depth, depth_error = depth_filter.fuse(prior, prior_error, evidence)
-        labels = torch.full_like(prior, UNKNOWN_LABEL, dtype=torch.uint8)
-        scene = Scene(inverse_depth, depth_error, labels, torch.zeros_like(prior, dtype=torch.bool))
-        typical_depth_m = 1 / float(inverse_depth[::4, ::4].median())
-        sources, wide = self._memory.entries, frame.camera.widened(self._settings.fov_scale)
-        if self._memory.wants(pose, typical_depth_m):
+        labels = sight.guess.labels
+        moving = depth_filter.moving_things(evidence, labels, sight.texture)
+        evidence = depth_filter.without(evidence, moving, labels)
+        scene = Scene(*depth_filter.fuse(prior, prior_error, evidence, moving | (labels == Label.SKY)), labels, moving)
+        typical_depth_m = 1 / float(scene.inverse_depth[::4, ::4].median())
+        is_keyframe = self._memory.wants(pose, typical_depth_m)
+        if is_keyframe:
+            self._memory.refine_newest(scene, pose, grid)
+        sources = self._memory.entries
+        if is_keyframe:
             keyframe = Keyframe(next(self._serials), 0, frame.stamp_ns, frame.bgr, scene)
-            self._memory.add(Remembered(keyframe, pose, detail), frame.camera, wide, typical_depth_m)
+            self._memory.add(Remembered(keyframe, pose, sight.texture), frame.camera, wide, typical_depth_m)
         memory = tuple(entry.keyframe for entry in self._memory.entries)
-        result = DepthPose(frame, wide, pose, scene, step, sources, earlier_poses, memory)
-        self._previous = _Previous(result, grey, detail, evidence, typical_depth_m)
+        result = DepthPose(frame, wide, pose, scene, history, sources, memory)
+        self._previous = _Previous(result, sight, evidence, typical_depth_m)
         return result
 
     def _first_pose(self, frame: Frame) -> np.ndarray:
@@ -138,15 +151,6 @@ class DepthPoseStage:
             return frame.pose.odom_from_camera
         pitch = math.radians(self._settings.camera_pitch)
         return np.asarray(from_rotation_vector([0, pitch, 0], [0, 0, self._settings.camera_height]) @ BODY_FROM_OPTICAL)
-
-    def _motion(self, previous: _Previous, frame: Frame, grey: np.ndarray) -> np.ndarray:
-        before = previous.result
-        if frame.pose and (measured := frame.pose.from_earlier(before.frame.pose)) is not None:
-            prior = odometry_prior(measured)
-        else:
-            prior = loose_prior(before.step[1] if before.step else np.eye(4), previous.typical_depth_m)
-        maps = to_array(before.scene.inverse_depth), to_array(before.scene.depth_error)
-        return estimate_motion(previous.grey, grey, frame.camera, *maps, prior).after_from_before
 
     def _views(self, world_from_camera: np.ndarray, typical_depth_m: float) -> list[tuple[Tensor, np.ndarray]]:
         """The two newest keyframes that lie far enough away to triangulate against."""

@@ -1,6 +1,6 @@
 """The bounded keyframe memory. Motion decides what it holds, never time, so a wait forgets nothing."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
@@ -11,7 +11,8 @@ from fov_extrapolation_ros.geometry.camera import Camera
 from fov_extrapolation_ros.geometry.poses import angle_rad, distance_m, invert
 from fov_extrapolation_ros.geometry.projection import reproject
 from fov_extrapolation_ros.geometry.sampling import inside, resize_nearest
-from fov_extrapolation_ros.stages.scene import Keyframe
+from fov_extrapolation_ros.stages.depth_filter import refined
+from fov_extrapolation_ros.stages.scene import Keyframe, Scene
 
 _NEW_VIEW_RAD = 0.02
 _SURVEY_ROWS = 16
@@ -39,6 +40,13 @@ class Memory:
         if not self.entries:
             return True
         return separation_rad(self.entries[-1].world_from_camera, world_from_camera, typical_depth_m) > _NEW_VIEW_RAD
+
+    def refine_newest(self, later: Scene, world_from_later: np.ndarray, grid: Camera) -> None:
+        if self.entries:
+            entry = self.entries[-1]
+            scene = refined(entry.keyframe.scene, later, grid, invert(world_from_later) @ entry.world_from_camera)
+            keyframe = replace(entry.keyframe, scene=scene, revision=entry.keyframe.revision + 1)
+            self.entries = (*self.entries[:-1], replace(entry, keyframe=keyframe))
 
     def add(self, entry: Remembered, narrow: Camera, wide: Camera, typical_depth_m: float) -> None:
         self.entries += (entry,)

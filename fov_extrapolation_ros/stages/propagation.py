@@ -1,106 +1,121 @@
-"""Keyframes carried onto the wide working grid by their coordinates, and how far each may be trusted."""
+"""Frames carried onto the strips by their coordinates, and how far each may be trusted.
+
+Maps are (B, N, H, S) for B strips and N keyframes, with channels before H where there are any.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from fov_extrapolation_ros.devices import to_planes
-from fov_extrapolation_ros.geometry.camera import Camera
 from fov_extrapolation_ros.geometry.sampling import box_blur, dilate, resize, sample
-from fov_extrapolation_ros.stages.scene import Keyframe, Scene, Warp
+from fov_extrapolation_ros.stages.scene import Scene
 
 _MAX_GAIN = 1.6
 
 
 @dataclass(frozen=True)
 class Layers:
-    """A keyframe as the aggregator holds it, made once."""
+    """One narrow frame as the aggregator holds it, once for each strip."""
 
-    keyframe: Keyframe
-    image: Tensor  # (3, H, W) at full size
-    smooth: Tensor  # (5, h, w): colour, inverse depth, depth error
-    discrete: Tensor  # (2, h, w): label, moving
+    image: Tensor  # (B, 3, H, W) at full size
+    smooth: Tensor  # (B, 5, h, w): colour, inverse depth, depth error
+    discrete: Tensor  # (B, 2, h, w): label, moving
+    features: tuple[Tensor, ...] = ()
 
     @classmethod
-    def of(cls, keyframe: Keyframe) -> "Layers":
-        scene = keyframe.scene
-        image = to_planes(keyframe.bgr, scene.inverse_depth.device)
-        return cls(keyframe, image, *stack_scene(image, scene))
-
-
-def stack_scene(image: Tensor, scene: Scene) -> tuple[Tensor, Tensor]:
-    smooth = [resize(image, scene.inverse_depth.shape), scene.inverse_depth[None], scene.depth_error[None]]
-    return torch.cat(smooth), torch.stack([scene.labels.float(), scene.moving.float()])
+    def of(cls, image: Tensor, scene: Scene) -> "Layers":
+        depth = torch.stack([scene.inverse_depth, scene.depth_error], -3)
+        smooth = torch.cat([resize(image, depth.shape[-2:]), depth], -3)
+        return cls(image, smooth, torch.stack([scene.labels.float(), scene.moving.float()], -3))
 
 
 @dataclass(frozen=True)
-class Propagated:
-    """N keyframes on the wide working grid. Maps are (N, H, W) unless noted."""
+class Present:
+    """This frame on the strips, (B, H, S). Its border repeats over the sides."""
 
-    positions: Tensor  # (N, 2, H, W)
+    layers: Layers
+    positions: Tensor  # (B, 2, H, S) in it
+    observed: Tensor
+    values: Tensor  # (B, 5, H, S): colour, log inverse depth, depth error
+    labels: Tensor
+
+    @classmethod
+    def of(cls, layers: Layers, positions: Tensor) -> "Present":
+        values = sample(layers.smooth, positions)
+        values = torch.cat([values[:, :3], values[:, 3:4].log(), values[:, 4:]], 1)
+        labels = sample(layers.discrete[:, :1], positions, "nearest")[:, 0]
+        return cls(layers, positions, (positions[:, 0] - 0.5).abs() <= 0.5, values, labels)
+
+
+@dataclass(frozen=True)
+class Past:
+    layers: Sequence[Layers]
+    positions: Tensor
     valid: Tensor
-    colour: Tensor  # (N, 3, H, W), at this frame's exposure
-    gain: Tensor  # (N, 3, 1, 1), which made it so
-    inverse_depth: Tensor
-    depth_error: Tensor
+    values: Tensor  # as Present's, in this frame's camera and at its exposure
+    gain: Tensor  # (B, N, 3, 1, 1), which made the exposure so
     labels: Tensor
     moving: Tensor
-    stretch: Tensor  # wide pixels that one keyframe pixel covers, along its longest side
+    stretch: Tensor  # strip pixels that one keyframe pixel covers, along its longest side
     drift_px: Tensor  # how far the depth error may have displaced the pixel
+    age: Tensor  # the camera's travel since, over the pixel's depth
+
+
+def read(maps: Sequence[Tensor], positions: Tensor, mode: str = "bilinear") -> Tensor:
+    """N maps of (B, C, h, w) at their (B, N, 2, H, S) positions."""
+    return torch.stack([sample(each, positions[:, n], mode) for n, each in enumerate(maps)], 1)
 
 
 def propagate(
-    layers: Sequence[Layers], warps: Sequence[Warp], narrow: Camera, now: Tensor, observed: Tensor
-) -> Propagated:
-    """`narrow` is the working camera; `now` (3, H, W) is this frame's colour where `observed` (W,) holds."""
-    positions = torch.stack([warp.positions for warp in warps])
-    valid = torch.stack([warp.valid for warp in warps])
-    smooth = sample(torch.stack([each.smooth for each in layers]), positions)
-    labels, moving = sample(torch.stack([each.discrete for each in layers]), positions, "nearest").unbind(1)
-    colour, inverse_depth, depth_error = smooth[:, :3], smooth[:, 3], smooth[:, 4]
+    layers: Sequence[Layers], positions: Tensor, valid: Tensor, poses: Tensor, intrinsics: Tensor, now: Present
+) -> Past:
+    """`poses` (B, N, 4, 4) are `wide_from_source`; `intrinsics` (B, 4) the narrow working camera's fx, fy, cx, cy."""
+    smooth = read([each.smooth for each in layers], positions)
+    labels, moving = read([each.discrete for each in layers], positions, "nearest").unbind(2)
+    colour, inverse_depth, depth_error = smooth[:, :, :3], smooth[:, :, 3], smooth[:, :, 4]
 
-    poses = positions.new_tensor(np.stack([warp.wide_from_source for warp in warps]))[..., None, None]
-    x = (positions[:, 0] * narrow.width - 0.5 - narrow.cx) / narrow.fx
-    y = (positions[:, 1] * narrow.height - 0.5 - narrow.cy) / narrow.fy
-    turned = poses[:, :3, 0] * x[:, None] + poses[:, :3, 1] * y[:, None] + poses[:, :3, 2]
-    shift = poses[:, :3, 3] * inverse_depth[:, None]
-    points = turned + shift
-    depth_ratio = points[:, 2].clamp(min=0.02)
-    parallax = (shift[:, :2] - points[:, :2] * (shift[:, 2] / depth_ratio)[:, None]) / depth_ratio[:, None]
-    drift_px = torch.hypot(parallax[:, 0], parallax[:, 1]) * narrow.fx * depth_error
+    fx, fy, cx, cy = intrinsics.T[..., None, None, None]
+    rows, columns = now.layers.smooth.shape[-2:]
+    x, y = (positions[:, :, 0] * columns - (0.5 + cx)) / fx, (positions[:, :, 1] * rows - (0.5 + cy)) / fy
+    pose = poses[..., :3, :].movedim((2, 3), (0, 1))[..., None, None]
+    across, down, ahead = (row[0] * x + row[1] * y + row[2] + row[3] * inverse_depth for row in pose)
+    ratio = 1 / ahead.clamp(min=0.02)  # of the depth then to the depth now
+    inverse_depth, (right_m, down_m, ahead_m) = inverse_depth * ratio, pose[:, 3]
+    parallax = _length(right_m - across * ratio * ahead_m, down_m - down * ratio * ahead_m) * inverse_depth
 
-    gain = _exposure_gain(colour, now, valid & observed & (moving == 0))
-    stretch = _stretch(x * narrow.fx, y * narrow.fy)
-    return Propagated(
-        positions, valid, (colour * gain).clamp(max=1), gain, inverse_depth / depth_ratio,
-        depth_error / depth_ratio.clamp(0.25, 1), labels, moving, stretch, drift_px,
-    )  # fmt: skip
+    gain = _exposure_gain(colour, now, valid & (moving == 0))
+    depth = torch.stack([inverse_depth.log(), depth_error * ratio.clamp(1, 4)], 2)
+    values = torch.cat([(colour * gain).clamp(max=1), depth], 2)
+    age = pose[:, 3].square().sum(0).sqrt() * inverse_depth
+    stretch = _stretch(x * fx, y * fy)
+    return Past(layers, positions, valid, values, gain, labels, moving, stretch, parallax * fx * depth_error, age)
 
 
-def _exposure_gain(colour: Tensor, now: Tensor, overlap: Tensor) -> Tensor:
+def _length(a: Tensor, b: Tensor) -> Tensor:
+    return (a * a + b * b).sqrt()  # several times faster than torch.hypot
+
+
+def _exposure_gain(colour: Tensor, now: Present, usable: Tensor) -> Tensor:
     """From the pixels that both frames show and neither clips."""
-    colour, now = colour[..., ::4, ::4], now[..., ::4, ::4]
-    usable = overlap[:, None, ::4, ::4] & (colour < 0.95) & (now < 0.95)
+    before, after = colour[..., ::2, ::2], now.values[:, None, :3, ::2, ::2]
+    usable = (usable & now.observed[:, None])[:, :, None, ::2, ::2] & (torch.maximum(before, after) < 0.95)
     # The constant pulls the gain to 1 where there is little overlap.
-    before, after = ((values * usable).sum((2, 3), keepdim=True) + 5 for values in (colour, now))
+    before, after = ((values * usable).sum((3, 4), keepdim=True) + 20 for values in (before, after))
     return (after / before).clamp(1 / _MAX_GAIN, _MAX_GAIN)
 
 
 def _stretch(columns: Tensor, rows: Tensor) -> Tensor:
-    across = F.pad(torch.hypot(columns.diff(dim=2), rows.diff(dim=2)), (0, 1), value=1.0)
-    down = F.pad(torch.hypot(columns.diff(dim=1), rows.diff(dim=1)), (0, 0, 0, 1), value=1.0)
+    across = F.pad(_length(columns.diff(dim=-1), rows.diff(dim=-1)), (0, 1), value=1.0)
+    down = F.pad(_length(columns.diff(dim=-2), rows.diff(dim=-2)), (0, 0, 0, 1), value=1.0)
     return 1 / torch.minimum(across, down).clamp(0.02, 1)
 
 
-def geometric_scores(propagated: Propagated) -> Tensor:
-    """(N, H, W) log weights for blending: sharp, well-placed and near surfaces lead."""
-    p = propagated
-    edge = dilate((~p.valid).float())
-    nearest = (p.inverse_depth * p.valid).amax(0).clamp(min=1e-6)
-    hidden = (nearest / p.inverse_depth).log().clamp(0, 1)
-    scores = -2.0 * (1 + p.drift_px).log() - 2.0 * p.stretch.log() - 1.5 * edge - 2.0 * hidden - 3.0 * p.moving
-    return box_blur(scores, 2).masked_fill(~p.valid, -1e4)
+def geometric_scores(past: Past) -> Tensor:
+    """Log weights for blending: sharp, well-placed, near and unmoving surfaces lead."""
+    log_inverse_depth = past.values[:, :, 3]
+    hidden = (log_inverse_depth.masked_fill(~past.valid, -99).amax(1, keepdim=True) - log_inverse_depth).clamp(0, 1)
+    blurriness = ((1 + past.drift_px) * past.stretch).log()
+    return box_blur(-2 * (blurriness + hidden) - 1.5 * dilate((~past.valid).float()) - 3 * past.moving, 2)

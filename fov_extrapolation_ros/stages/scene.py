@@ -13,6 +13,7 @@ WORKING_ROWS = 128
 FARTHEST_M = 500.0
 # Depth that may be off by more than this share is a guess.
 KNOWN_DEPTH_ERROR = 0.5
+MEAN_TO_SIGMA = 1.25  # from a normal error's mean size to its standard deviation
 
 
 def working(camera: Camera) -> Camera:
@@ -28,6 +29,9 @@ class Scene:
     depth_error: Tensor  # relative: the standard deviation of log depth
     labels: Tensor  # uint8
     moving: Tensor  # bool
+
+    def mean_depth_error(self) -> Tensor:
+        return self.depth_error / MEAN_TO_SIGMA
 
     def depth_m(self) -> Tensor:
         """REP 118: NaN where it would be a guess, +Inf for sky."""

@@ -17,7 +17,7 @@ from fov_extrapolation_ros.geometry.sampling import resize
 from fov_extrapolation_ros.labels import UNKNOWN_LABEL
 from fov_extrapolation_ros.models.weights import digest
 from fov_extrapolation_ros.recordings.images import read_image
-from fov_extrapolation_ros.stages.motion import estimate_motion, loose_prior, odometry_prior, to_grey
+from fov_extrapolation_ros.stages.motion import FREE_DEPTH_ERROR, estimate_motion, loose_prior, odometry_prior, to_grey
 from fov_extrapolation_ros.staging import new_file
 from fov_extrapolation_ros.training import cache
 from fov_extrapolation_ros.training.layouts import read_labels
@@ -26,7 +26,7 @@ from fov_extrapolation_ros.training.shots import Clip, Shot
 WINDOW = (192, 320)  # rows and columns of a training crop
 _NEAREST_M = 2.7
 _SURE_LABEL = 0.5
-_TAUGHT_DEPTH_ERROR = 0.08
+_TAUGHT_DEPTH_ERROR = 0.15
 
 
 @dataclass(frozen=True)
@@ -128,7 +128,7 @@ class Targets:
         error = _TAUGHT_DEPTH_ERROR
         if before.odom_from_camera is not None and after.odom_from_camera is not None:
             # The teacher's metres may be wrong for this camera; the odometry's are not.
-            prior, error = odometry_prior(invert(after.odom_from_camera) @ before.odom_from_camera), 1.0
+            prior, error = odometry_prior(invert(after.odom_from_camera) @ before.odom_from_camera), FREE_DEPTH_ERROR
         else:
             prior = loose_prior(np.eye(4), 1 / float(np.median(inverse_depth)))
         greys = [to_grey(self.image(shot)) for shot in pair]

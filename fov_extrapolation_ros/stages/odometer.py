@@ -1,0 +1,100 @@
+"""Decides each step's motion: odometry refined by the images or, when it is absent or jumps, the images alone."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from torch import Tensor
+
+from fov_extrapolation_ros.devices import to_array
+from fov_extrapolation_ros.geometry.poses import distance_m, rigid
+from fov_extrapolation_ros.inputs.frames import Frame
+from fov_extrapolation_ros.labels import Label
+from fov_extrapolation_ros.stages.motion import (
+    FREE_DEPTH_ERROR,
+    Motion,
+    MotionPrior,
+    estimate_motion,
+    loose_prior,
+    odometry_prior,
+    values_at,
+)
+from fov_extrapolation_ros.stages.prior import FlatWorld, Guess, Networks, Trust
+from fov_extrapolation_ros.stages.scene import Scene
+
+_DEPTH_DOUBT = 2.0  # room for depth that is wrong in ways its error does not know of
+_PLENTY_OF_CORNERS = 60
+_MOST_SURPRISES = 3
+
+
+@dataclass(frozen=True)
+class Sight:
+    """A frame as the odometer needs it."""
+
+    frame: Frame
+    grey: np.ndarray
+    guess: Guess
+    texture: Tensor
+
+
+@dataclass(frozen=True)
+class Step:
+    after_from_before: np.ndarray
+    basis: str  # "odometry" or "images"
+
+
+class Odometer:
+    def __init__(self, prior: FlatWorld | Networks) -> None:
+        self._prior = prior
+        self.trust = Trust()
+        self._last_step = np.eye(4)
+        self._surprises = 0
+
+    def __call__(self, before: Sight, scene: Scene, after: Sight, typical_depth_m: float) -> Step | None:
+        """`scene` is that of `before`. None if the two frames have nothing in common: a cut."""
+        barred = to_array(scene.moving | (scene.labels == Label.SKY))
+        inverse_depth = to_array(scene.inverse_depth)
+
+        def track(prior: MotionPrior, error: np.ndarray | float) -> Motion:
+            errors = np.where(barred, np.inf, error)
+            return estimate_motion(before.grey, after.grey, after.frame.camera, inverse_depth, errors, prior)
+
+        measured = after.frame.pose.from_earlier(before.frame.pose) if after.frame.pose else None
+        by_odometry = None if measured is None else track(odometry_prior(measured), FREE_DEPTH_ERROR)
+        if by_odometry and by_odometry.tracked and not self._has_jumped(by_odometry, before.guess):
+            return self._taken(by_odometry, "odometry")
+
+        error = _DEPTH_DOUBT * to_array(scene.depth_error)
+        by_images = track(loose_prior(self._guess(before, after), typical_depth_m), error)
+        if not by_images.tracked:
+            by_images = track(loose_prior(self._last_step, typical_depth_m), error)
+        if by_images.tracked:
+            return self._taken(by_images, "images")
+        if by_odometry and by_odometry.tracked:
+            return self._taken(by_odometry, "odometry")
+        # Blank pictures say nothing either way, so odometry is believed unless it leaps.
+        if by_odometry and by_images.corners < _PLENTY_OF_CORNERS:
+            is_plausible = distance_m(by_odometry.after_from_before) < 0.5 * typical_depth_m
+            return self._taken(by_odometry, "odometry") if is_plausible else None
+        return None
+
+    def _taken(self, motion: Motion, basis: str) -> Step:
+        self._last_step = motion.after_from_before
+        return Step(motion.after_from_before, basis)
+
+    def _guess(self, before: Sight, after: Sight) -> np.ndarray:
+        guess = self._prior.motion(before.guess, after.guess, after.frame.camera)
+        return self._last_step if guess is None else rigid(guess[:3, :3], guess[:3, 3] * np.exp(-self.trust.log_scale))
+
+    def _has_jumped(self, motion: Motion, guess: Guess) -> bool:
+        """Otherwise the corners teach the trust. A flat world is too rough a guess to judge by."""
+        if isinstance(self._prior, FlatWorld):
+            return False
+        guessed, error = (values_at(to_array(each), motion.landmarks) for each in (guess.log_inverse_depth, guess.error))
+        ratios = np.log(motion.landmarks[:, 2]) - guessed
+        self._surprises = self._surprises + 1 if self.trust.is_surprised(ratios) else 0
+        if self._surprises > _MOST_SURPRISES:  # a jump does not last, so it is the network that is wrong
+            self.trust.unsettle()
+        elif self._surprises:
+            return True
+        self.trust.learn(ratios, error)
+        return False
