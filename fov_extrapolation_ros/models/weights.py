@@ -44,6 +44,11 @@ def digest(tensors: dict[str, Tensor]) -> str:
     return summed.hexdigest()
 
 
+def identity(module: nn.Module) -> str:
+    """A short name for these very weights, for caches."""
+    return digest({name: values.cpu() for name, values in module.state_dict().items()})[:12]
+
+
 def write_tensors(path: Path, tensors: dict[str, Tensor], metadata: dict[str, Any]) -> None:
     """Replaces the file atomically."""
     tensors = {name: values.detach().cpu().contiguous() for name, values in tensors.items()}

@@ -30,8 +30,13 @@ class Crop:
             down *= np.exp(random.uniform(-0.2, 0.4))
             across = down * np.exp(random.uniform(-0.06, 0.06))
         left = random.uniform(-0.1, 1.1) if varied else random.random()
-        x = float(np.clip(left, 0, 1)) * (shape[1] - across * whole.width) + (across - 1) / 2
-        y = random.random() * (shape[0] - down * whole.height) + (down - 1) / 2
+        return cls.placed(whole, shape, across, down, float(np.clip(left, 0, 1)), random.random())
+
+    @classmethod
+    def placed(cls, whole: Camera, shape: tuple[int, int], across: float, down: float, left: float, top: float) -> "Crop":
+        """Zoomed by `across` and `down`; `left` and `top` are shares of the room that this leaves."""
+        x = left * (shape[1] - across * whole.width) + (across - 1) / 2
+        y = top * (shape[0] - down * whole.height) + (down - 1) / 2
         camera = Camera(*shape[::-1], across * whole.fx, down * whole.fy, across * whole.cx + x, down * whole.cy + y)
         return cls(camera, np.array([[across, 0, x], [0, down, y]]))
 
@@ -44,7 +49,7 @@ class Crop:
         return cv2.warpAffine(bgr, self.affine, size, borderMode=cv2.BORDER_REPLICATE)
 
     def parallax(self, parallax: np.ndarray) -> np.ndarray:
-        return self._warp(parallax, 0) * np.float32(self.affine[0, 0])
+        return self._warp(parallax, 0) * np.float32(abs(self.affine[0, 0]))
 
     def labels(self, labels: np.ndarray) -> np.ndarray:
         return self._warp(labels, UNKNOWN_LABEL)

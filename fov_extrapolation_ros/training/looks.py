@@ -32,6 +32,11 @@ class Look:
         gamma, lift = torch.exp(0.35 * spread(1, 1, 1) - 0.08 * varied), 0.04 * spread(1, 1, 1)
         return cls(mixing * gain, gamma, lift, 0.02 * spread(1, 1, 1).clamp(min=0), spread(1, 1, 1) > 0)
 
+    def where(self, chosen: Tensor, other: "Look") -> "Look":
+        """This look for the (N,) chosen samples, and the other's for the rest."""
+        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
+        return Look(*(own.where(chosen.view(-1, *[1] * (own.dim() - 1)), theirs) for own, theirs in pairs))
+
     def coloured(self, images: Tensor) -> Tensor:
         """(N, 3, H, W), or (K, N, 3, H, W)."""
         mixed = (self.mixing[..., None, None] * (images.clamp(min=1e-4) ** self.gamma).unsqueeze(-4)).sum(-3)

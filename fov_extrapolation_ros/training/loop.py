@@ -24,7 +24,6 @@ from fov_extrapolation_ros.training.task import Batch, Task
 
 _REPORTS = 6
 _CHECKPOINT_S = 60.0
-_HELD_OUT_BATCHES = 6
 _log = logging.getLogger(__name__)
 
 
@@ -107,9 +106,10 @@ class Loop:
     @torch.no_grad()
     def _report(self, training: dict[str, float], progress: float) -> None:
         held_out, pictures = [], []
-        for batch in islice(self._task.eval().batches(True, self._options.batch, np.random.default_rng(0)), _HELD_OUT_BATCHES):
+        for batch in islice(self._task.eval().batches(True, self._options.batch, np.random.default_rng(0)), self._task.held_out_batches):
             terms, pictures = self._task(send_to_device(batch, self._accelerator.device), progress)
             held_out.append(terms)
+        self._task.calibrate(_means(held_out))
         row = training | {f"held_out_{name}": value for name, value in _means(held_out).items()}
         self._history.append({"step": self._step, "minutes": self._spent_s / 60} | row)
         _log.info("%s: %s", self._name, ", ".join(f"{name} {value:.4g}" for name, value in self._history[-1].items()))

@@ -15,7 +15,7 @@ from fov_extrapolation_ros.devices import to_array, to_planes
 from fov_extrapolation_ros.geometry.poses import invert
 from fov_extrapolation_ros.geometry.sampling import resize
 from fov_extrapolation_ros.labels import UNKNOWN_LABEL
-from fov_extrapolation_ros.models.weights import digest
+from fov_extrapolation_ros.models.weights import identity
 from fov_extrapolation_ros.recordings.images import read_image
 from fov_extrapolation_ros.stages.motion import FREE_DEPTH_ERROR, estimate_motion, loose_prior, odometry_prior, to_grey
 from fov_extrapolation_ros.staging import new_file
@@ -38,7 +38,7 @@ class Targets:
 
     @classmethod
     def of(cls, folder: Path, teacher: nn.Module | None) -> "Targets":
-        return cls(folder, digest({k: v.cpu() for k, v in teacher.state_dict().items()})[:12] if teacher else "")
+        return cls(folder, identity(teacher) if teacher else "")
 
     def _path(self, kind: str, shot: Shot, suffix: str = "png") -> Path:
         return self.folder / (kind if kind == "matched" else f"{kind}-{self.teacher}") / f"{shot.key}.{suffix}"

@@ -20,6 +20,7 @@ Recipe = TypeVar("Recipe", bound=Checked)
 
 class Task(nn.Module):
     learning_rate: float
+    held_out_batches = 6
 
     @property
     def networks(self) -> list[Network]:
@@ -33,6 +34,9 @@ class Task(nn.Module):
     def forward(self, batch: Batch, progress: float) -> tuple[dict[str, Tensor], list[Tensor]]:
         """Terms to minimise, but for those named `…_score`, and (N, 1 or 3, H, W) pictures from 0 to 1."""
         raise NotImplementedError
+
+    def calibrate(self, held_out: dict[str, float]) -> None:
+        """May correct the networks' own estimates of error by the mean terms on held-out data."""
 
     def rate_share(self, parameter_name: str) -> float:
         return 1.0

@@ -11,10 +11,13 @@ from fov_extrapolation_ros.errors import InputError
 from fov_extrapolation_ros.models.pose import PoseNetwork
 from fov_extrapolation_ros.models.scene import SceneNetwork
 from fov_extrapolation_ros.models.stereo import StereoNetwork
-from fov_extrapolation_ros.models.weights import SHIPPED, Network, file_of, load_network
+from fov_extrapolation_ros.models.weights import SHIPPED, Network, file_of, identity, load_network
 from fov_extrapolation_ros.settings import Checked
 from fov_extrapolation_ros.staging import new_file, refuse_occupied
 from fov_extrapolation_ros.training import pretrained
+from fov_extrapolation_ros.models.aggregator import AggregatorNetwork
+from fov_extrapolation_ros.training.aggregator_task import AggregatorRecipe, AggregatorTask
+from fov_extrapolation_ros.training.episodes import draw_episodes, record
 from fov_extrapolation_ros.training.loop import Loop, start_accelerator
 from fov_extrapolation_ros.training.options import TrainOptions
 from fov_extrapolation_ros.training.scene_task import MotionTask, SupervisedTask
@@ -103,7 +106,26 @@ def _stereo(run: _Run) -> None:
     run.fit(StereoTask(network, run.parts, run.targets(run.teacher(options.teacher)), recipe), "stereo")
 
 
-_TRAINERS: dict[str, Callable[[_Run], None]] = {"teacher": _teacher, "labels": _labels, "depth": _depth, "stereo": _stereo}
+def _aggregator(run: _Run) -> None:
+    options, recipe = run.options, read_recipe(AggregatorRecipe, run.options.recipe)
+    if not any(clip.is_video and len(clip.shots) > 3 for clip in run.parts[0]):
+        raise InputError("the data has no video: add drives to --data or, for a folder of a video's frames, give --hfov")
+    weights = options.weights or SHIPPED
+    scene = load_network(SceneNetwork, weights)
+    targets, folder = run.targets(run.teacher(options.teacher) or scene), options.cache_folder / f"episodes-{identity(scene)}"
+    episodes = [
+        draw_episodes(run.parts[0], recipe.episodes, options.seed, folder, varied=True),
+        draw_episodes(run.parts[1], max(2, recipe.episodes // 12), options.seed, folder, varied=False),
+    ]
+    with run.accelerator.local_main_process_first():
+        record(episodes[0] + episodes[1], weights, targets, options.workers)
+    network = load_network(AggregatorNetwork, options.start) if options.start else AggregatorNetwork(**recipe.architecture())
+    if any(network.architecture[name] != wanted for name, wanted in recipe.architecture().items()):
+        raise InputError("an ablation changes the network, so it cannot start from trained weights: add --from-scratch")
+    run.fit(AggregatorTask(network, episodes, targets, recipe), "aggregator")
+
+
+_TRAINERS: dict[str, Callable[[_Run], None]] = {"aggregator": _aggregator, "teacher": _teacher, "labels": _labels, "depth": _depth, "stereo": _stereo}
 
 
 def train(network: str, options: TrainOptions) -> None:
