@@ -3,7 +3,7 @@ from glob import glob
 from setuptools import find_packages, setup
 
 PACKAGE = "fov_extrapolation_ros"
-NODES = ("depth_pose", "aggregator", "stereo_view", "pipeline", "player")
+NODES = ("depth_pose", "aggregator", "stereo_view", "planner", "pipeline", "player")
 
 setup(
     name=PACKAGE,
@@ -12,7 +12,7 @@ setup(
     license="Apache-2.0",
     python_requires=">=3.10",
     packages=find_packages(include=[PACKAGE, f"{PACKAGE}.*"]),
-    package_data={PACKAGE: ["py.typed", "messages/definitions/*.msg", "nodes/fastdds.xml"]},
+    package_data={PACKAGE: ["py.typed", "messages/definitions/*.msg", "nodes/fastdds.xml", "weights/*"]},
     data_files=[
         ("share/ament_index/resource_index/packages", [f"resource/{PACKAGE}"]),
         (f"share/{PACKAGE}", ["package.xml"]),
@@ -21,17 +21,25 @@ setup(
     install_requires=[
         "av>=12",
         "numpy>=1.26",
+        "onnx>=1.16",
+        "onnxruntime>=1.18",
         # OpenCV 5 renumbers the pixel types, which ROS's cv_bridge has compiled in.
         "opencv-python-headless>=4.9,<5",
         "pyyaml>=5.4",
         "rosbags>=0.11",
         "rosbags-image>=0.10",
+        "safetensors>=0.4",
         "scipy>=1.11",
-        "torch>=2.4",
+        "torch>=2.5",
         "tqdm>=4.64",
         "typer>=0.15",
     ],
-    extras_require={"test": ["hypothesis", "pytest"]},
+    extras_require={
+        "test": ["hypothesis", "pytest"],
+        "train": ["accelerate>=1.0", "huggingface_hub", "matplotlib", "torchmetrics>=1.4", "transformers>=4.45"],
+        # timm needs torchvision, which many robots cannot install.
+        "fid": ["timm"],
+    },
     entry_points={
         "console_scripts": [
             f"fov-extrapolation = {PACKAGE}.cli:main",

@@ -11,6 +11,7 @@ find_package(std_msgs REQUIRED)
 rosidl_generate_interfaces(${PROJECT_NAME}
   msg/Coordinates.msg
   msg/Keyframe.msg
+  msg/Observation.msg
   msg/Scene.msg
   msg/Warp.msg
   DEPENDENCIES builtin_interfaces geometry_msgs sensor_msgs std_msgs

@@ -85,22 +85,29 @@ def run(
     print(f"Wrote {frames} frames to {output}" + (f" and {video}" if video else ""))
 
 
+class Extra(str, Enum):
+    side_by_side = "side-by-side"
+    anaglyph = "anaglyph"
+    wiggle = "wiggle"
+
+
 @app.command()
 def stereo(
     images: Annotated[list[Path], Argument(metavar="IMAGE...")],
     output: Output,
-    baseline: Annotated[float | None, _setting("baseline")] = None,
+    baseline: Annotated[list[float] | None, Option(help="Metres to the right; repeat it for several views. Default: 0.54.")] = None,
+    also: Annotated[list[Extra] | None, Option(help="Also write this; may be repeated.")] = None,
     calibration: Calibration = None,
     hfov: Hfov = None,
     backend: Backend = None,
     device: Device = None,
     config: Config = None,
 ) -> None:
-    """Write each image's right view, its confidence and its disparity."""
+    """Write each image's or video's right view, its confidence and its disparity."""
     from fov_extrapolation_ros.commands.stereo import stereo as make_views
 
-    options = {"baseline": baseline, "calibration": calibration, "hfov": hfov, "backend": backend, "device": device}
-    make_views(images, output, load_settings(config, **options))
+    options = {"calibration": calibration, "hfov": hfov, "backend": backend, "device": device}
+    make_views(images, output, load_settings(config, **options), baseline or (), [each.value for each in also or ()])
     print(f"Wrote the right views to {output}")
 
 

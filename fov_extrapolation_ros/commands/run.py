@@ -3,13 +3,14 @@
 from contextlib import nullcontext
 from pathlib import Path
 
+from rosbags.image import image_to_cvimage
+
 from fov_extrapolation_ros.commands.progress import frames_with_progress
 from fov_extrapolation_ros.inputs.preparation import Preparation
 from fov_extrapolation_ros.messages.outputs import (
     DEFAULT_TOPICS,
     NAMESPACE,
     OUTPUTS,
-    PICTURES,
     OutputMaker,
     with_camera_infos,
 )
@@ -39,7 +40,7 @@ def run(
             if not topics:
                 bag.write("/tf", raw.stamp_ns, maker.build.tf(*maker.links(results["depth_pose"])))
             if film:
-                pictures = {topic: PICTURES[topic].pixels(results[PICTURES[topic].stage]) for topic in VIDEO_TOPICS}
-                film.write(compose(pictures, whole.bgr if settings.crop < 1 else None), raw.stamp_ns)
+                shown = {topic: maker(topic, results[OUTPUTS[topic].stage])[0] for topic in VIDEO_TOPICS}
+                film.write(compose(shown, image_to_cvimage, whole.bgr if settings.crop < 1 else None), raw.stamp_ns)
             answered += 1
     return answered

@@ -12,8 +12,12 @@ HISTORY_NS = 10 * 10**9
 _MAX_SAMPLES = 20_000
 
 
+def nanoseconds(time: Any) -> int:
+    return int(time.sec) * 10**9 + int(time.nanosec)
+
+
 def stamp_ns(message: Any) -> int:
-    return int(message.header.stamp.sec) * 10**9 + int(message.header.stamp.nanosec)
+    return nanoseconds(message.header.stamp)
 
 
 def matrix_of(position: Any, orientation: Any) -> np.ndarray | None:

@@ -11,7 +11,8 @@ from fov_extrapolation_ros.errors import InputError
 from fov_extrapolation_ros.geometry.poses import invert
 from fov_extrapolation_ros.inputs.topics import info_topic_beside
 from fov_extrapolation_ros.messages.builder import Builder
-from fov_extrapolation_ros.messages.scene import KeyframeSchedule, coordinates_message, keyframe_message
+from fov_extrapolation_ros.messages.scene import KeyframeSchedule, coordinates_message, keyframe_message, observation_message
+from fov_extrapolation_ros.messages.planner import cloud_message, grid_message
 from fov_extrapolation_ros.views import colours
 
 NAMESPACE = "/fov"
@@ -97,6 +98,10 @@ def _coordinates(maker: OutputMaker, header: Any, result: Any) -> list[Any]:
     return [coordinates_message(maker.build, header, result.coordinates)]
 
 
+def _observation(maker: OutputMaker, header: Any, result: Any) -> list[Any]:
+    return [observation_message(maker.build, header, result.observation)]
+
+
 def _odometry(maker: OutputMaker, header: Any, result: Any) -> list[Any]:
     in_world = maker.build.header(result.frame.stamp_ns, maker.world_frame)
     return [maker.build.odometry(in_world, header.frame_id, result.world_from_camera, result.velocity)]
@@ -123,6 +128,7 @@ OUTPUTS = {
     "keyframes": Output("depth_pose", "fov_extrapolation_msgs/Keyframe", _keyframes),
     "odometry": Output("depth_pose", "nav_msgs/Odometry", _odometry),
     "coordinates": Output("depth_pose", "fov_extrapolation_msgs/Coordinates", _coordinates),
+    "observation": Output("depth_pose", "fov_extrapolation_msgs/Observation", _observation),
     "narrow/camera_info": _info("depth_pose", lambda result: (result.frame.camera,)),
     "wide/camera_info": _info("aggregator", lambda result: (result.camera,)),
     "stereo/left/camera_info": _info("stereo_view", lambda result: (result.frame.camera,)),
@@ -130,8 +136,10 @@ OUTPUTS = {
     "stereo/camera_info": _info("stereo_view", lambda result: (result.frame.camera, result.baseline_m)),
     **{topic: _image(picture) for topic, picture in PICTURES.items()},
     "stereo/disparity": Output("stereo_view", "stereo_msgs/DisparityImage", _disparity),
+    "planner/obstacles": Output("planner", "sensor_msgs/PointCloud2", lambda m, _, result: [cloud_message(m.build, result)]),
+    "planner/grid": Output("planner", "nav_msgs/OccupancyGrid", lambda m, _, result: [grid_message(m.build, result)]),
 }
-DEFAULT_TOPICS = [topic for topic in OUTPUTS if not topic.endswith(("_color", "coordinates", "keyframes"))]
+DEFAULT_TOPICS = [topic for topic in OUTPUTS if not topic.endswith(("_color", "coordinates", "keyframes", "observation"))]
 
 
 def with_camera_infos(topics: Iterable[str]) -> list[str]:

@@ -9,10 +9,11 @@ from torch import Tensor
 
 from fov_extrapolation_ros.devices import to_array
 from fov_extrapolation_ros.geometry.camera import Camera
-from fov_extrapolation_ros.inputs.transforms import matrix_of, stamp_ns
+from fov_extrapolation_ros.inputs.transforms import matrix_of, nanoseconds, stamp_ns
+from fov_extrapolation_ros.inputs.frames import RobotPose
 from fov_extrapolation_ros.messages.builder import Builder
 from fov_extrapolation_ros.settings import MAX_KEYFRAMES
-from fov_extrapolation_ros.stages.scene import Coordinates, Keyframe, Scene, Warp
+from fov_extrapolation_ros.stages.scene import Coordinates, Keyframe, Observation, Scene, Warp
 
 KEYFRAME_HISTORY = 2 * MAX_KEYFRAMES + 16
 _POSITION_STEPS = 32767
@@ -65,6 +66,30 @@ def coordinates_message(build: Builder, header: Any, coordinates: Coordinates) -
     )
 
 
+def observation_message(build: Builder, header: Any, seen: Observation) -> Any:
+    pose = seen.pose or RobotPose("", "", np.eye(4), np.eye(4), mount_is_known=False)
+    return build.make(
+        "fov_extrapolation_msgs/Observation",
+        header=header,
+        since=build.time(seen.since_ns),
+        camera=build.camera_info(header, seen.camera),
+        scene=_scene_message(build, header, seen.scene),
+        world_from_camera=build.transform(seen.world_from_camera),
+        odom_frame=pose.odom_frame,
+        base_frame=pose.base_frame,
+        odom_from_base=build.transform(pose.odom_from_base),
+        base_from_camera=build.transform(pose.base_from_camera),
+        mount_is_known=pose.mount_is_known,
+    )
+
+
+def _matrix(transform: Any) -> np.ndarray:
+    pose = matrix_of(transform.translation, transform.rotation)
+    if pose is None:
+        raise ValueError("a pose holds NaN")
+    return pose
+
+
 class SceneReader:
     """`unpack` turns an Image message into its array."""
 
@@ -80,6 +105,14 @@ class SceneReader:
         keyframes, previous = (tuple(map(self._warp, warps)) for warps in (message.keyframes, message.previous_wide))
         return Coordinates(stamp_ns(message), narrow, wide, self.scene(message.scene), keyframes, previous)
 
+    def observation(self, message: Any) -> Observation:
+        world, base, mount = map(_matrix, (message.world_from_camera, message.odom_from_base, message.base_from_camera))
+        pose = RobotPose(message.odom_frame, message.base_frame, base, mount, message.mount_is_known)
+        return Observation(
+            stamp_ns(message), message.header.frame_id, nanoseconds(message.since), camera_of(message.camera),
+            self.scene(message.scene), world, pose if pose.odom_frame else None,
+        )  # fmt: skip
+
     def _tensor(self, image: Any) -> Tensor:
         return torch.tensor(self._unpack(image), device=self._device)
 
@@ -91,10 +124,7 @@ class SceneReader:
 
     def _warp(self, message: Any) -> Warp:
         packed = self._tensor(message.positions).int().permute(2, 0, 1).contiguous()
-        pose = matrix_of(message.wide_from_source.translation, message.wide_from_source.rotation)
-        if pose is None:
-            raise ValueError("a warp's pose holds NaN")
-        stamp = message.stamp.sec * 10**9 + message.stamp.nanosec
+        pose, stamp = _matrix(message.wide_from_source), nanoseconds(message.stamp)
         return Warp(message.serial, message.revision, stamp, pose, packed / _POSITION_STEPS - 0.5, packed[1] & 1 > 0)
 
 

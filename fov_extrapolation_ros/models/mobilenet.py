@@ -34,8 +34,9 @@ def input_shape(camera: Camera) -> tuple[int, int]:
 
 
 def imagenet_input(bgr: Tensor) -> Tensor:
-    mean, deviation = (bgr.new_tensor(v).view(3, 1, 1) for v in ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)))
-    return (bgr.flip(1) - mean) / deviation
+    """Scalars, not tensors: copying from the host cannot be part of a CUDA graph."""
+    blue, green, red = bgr.unbind(1)
+    return torch.stack([(red - 0.485) / 0.229, (green - 0.456) / 0.224, (blue - 0.406) / 0.225], 1)
 
 
 class _Squeeze(nn.Module):
@@ -87,7 +88,9 @@ class Encoder(nn.Module):
                 channels = layout[2]
 
     def forward(self, bgr: Tensor) -> list[Tensor]:
-        x, features = F.hardswish(self.bn1(self.conv_stem(imagenet_input(bgr)))), []
+        x = imagenet_input(bgr)
+        x = x.contiguous(memory_format=torch.channels_last) if x.is_cuda else x
+        x, features = F.hardswish(self.bn1(self.conv_stem(x))), []
         for stage in self.blocks:
             features.append(x := stage(x))
         return [features[stage] for stage in _TAPPED_STAGES]

@@ -6,7 +6,7 @@ from fov_extrapolation_msgs.msg import Coordinates, Keyframe
 from message_filters import SimpleFilter, Subscriber, TimeSynchronizer
 from nav_msgs.msg import Odometry
 
-from fov_extrapolation_ros.inputs.transforms import stamp_ns
+from fov_extrapolation_ros.inputs.transforms import nanoseconds, stamp_ns
 from fov_extrapolation_ros.messages.scene import KEYFRAME_HISTORY, SceneReader
 from fov_extrapolation_ros.nodes import qos
 from fov_extrapolation_ros.nodes.conversion import unpack
@@ -61,7 +61,7 @@ class AggregatorNode(StageNode):
         self._keyframes = dict([*others, (key, self._reader.keyframe(message))][-KEYFRAME_HISTORY:])
 
     def _missing(self, coordinates: Coordinates) -> set[tuple[int, int, int]]:
-        named = {(w.serial, w.stamp.sec * 10**9 + w.stamp.nanosec, w.revision) for w in coordinates.keyframes}
+        named = {(w.serial, nanoseconds(w.stamp), w.revision) for w in coordinates.keyframes}
         return named - set(self._keyframes)
 
     def is_ready(self, item: Any, waited_s: float) -> bool:

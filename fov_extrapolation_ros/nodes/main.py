@@ -13,6 +13,8 @@ from typing import Any
 from fov_extrapolation_ros.errors import InputError
 from fov_extrapolation_ros.settings import PIPELINE_NODES
 
+_HEAVY_STAGES = 3
+
 
 def use_large_transport() -> None:
     """Unless the user has a Fast DDS profile already."""
@@ -57,7 +59,7 @@ def _run_stages(*names: str) -> None:
 
         # The stages run side by side; threads beyond a stage's share would only fight each other.
         if "OMP_NUM_THREADS" not in os.environ:
-            share = max(1, torch.get_num_threads() // len(PIPELINE_NODES))
+            share = max(1, torch.get_num_threads() // _HEAVY_STAGES)
             torch.set_num_threads(share)
             cv2.setNumThreads(share)
         modules = {name: import_module(f"{__package__}.{name}") for name in names}
@@ -85,6 +87,10 @@ def aggregator() -> None:
 
 def stereo_view() -> None:
     _run_stages("stereo_view")
+
+
+def planner() -> None:
+    _run_stages("planner")
 
 
 def pipeline() -> None:

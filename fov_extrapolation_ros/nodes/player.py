@@ -7,7 +7,6 @@ from pathlib import Path
 from threading import Event
 from typing import Any
 
-import numpy as np
 from rclpy.node import Node
 from rosgraph_msgs.msg import Clock
 from tf2_ros import StaticTransformBroadcaster, TransformBroadcaster
@@ -18,7 +17,7 @@ from fov_extrapolation_ros.inputs.frames import RawFrame
 from fov_extrapolation_ros.inputs.preparation import Preparation
 from fov_extrapolation_ros.messages.replay import KINDS, Replay
 from fov_extrapolation_ros.nodes import qos
-from fov_extrapolation_ros.nodes.conversion import RosBuilder, message_type
+from fov_extrapolation_ros.nodes.conversion import RosBuilder, message_type, unpack
 from fov_extrapolation_ros.nodes.parameters import declare_settings
 from fov_extrapolation_ros.nodes.recorder import Recorder
 from fov_extrapolation_ros.recordings.sources import Topics, open_recording
@@ -66,8 +65,8 @@ class PlayerNode(Node):
                     self._stopping.wait(due - time.monotonic())
                 due, before_ns = due or time.monotonic(), raw.stamp_ns
                 self._publish(raw)
-                if film and (pictures := self._answers(raw.stamp_ns)):
-                    film.write(compose(pictures, whole.bgr if self._settings.crop < 1 else None), raw.stamp_ns)
+                if film and (messages := self._answers(raw.stamp_ns)):
+                    film.write(compose(messages, unpack, whole.bgr if self._settings.crop < 1 else None), raw.stamp_ns)
                 if self._stopping.is_set():
                     break
         self.get_logger().info(f"wrote {self._settings.video}" if film else "the source has ended")
@@ -101,13 +100,13 @@ class PlayerNode(Node):
             else:
                 self._streams[topic].publish(message)
 
-    def _answers(self, stamp_ns: int) -> dict[str, np.ndarray] | None:
+    def _answers(self, stamp_ns: int) -> dict[str, Any] | None:
         """While filming, each frame waits for its answers, so that a slow machine drops none."""
         assert self._recorder
         deadline = time.monotonic() + _PATIENCE_S
         while not self._stopping.is_set():
-            if pictures := self._recorder.take(stamp_ns, 0.1):
-                return pictures
+            if messages := self._recorder.take(stamp_ns, 0.1):
+                return messages
             if time.monotonic() > deadline:
                 raise InputError(f"no answer on {', '.join(self._recorder.missing(stamp_ns))}: see the nodes' messages")
         return None

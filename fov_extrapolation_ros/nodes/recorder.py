@@ -4,13 +4,12 @@ from functools import partial
 from threading import Condition
 from typing import Any
 
-import numpy as np
 from rclpy.node import Node
-from sensor_msgs.msg import Image
 
 from fov_extrapolation_ros.inputs.transforms import stamp_ns
 from fov_extrapolation_ros.nodes import qos
-from fov_extrapolation_ros.nodes.conversion import unpack
+from fov_extrapolation_ros.nodes.conversion import message_type
+from fov_extrapolation_ros.messages.outputs import OUTPUTS
 from fov_extrapolation_ros.views.layout import VIDEO_TOPICS
 
 
@@ -20,11 +19,11 @@ class Recorder:
         self._changed = Condition()
         self._latest: dict[str, Any] = {}
         for topic in VIDEO_TOPICS:
-            node.create_subscription(Image, topic, partial(self._on_image, topic), qos.STREAM)
+            node.create_subscription(message_type(OUTPUTS[topic].kind), topic, partial(self._on_message, topic), qos.STREAM)
 
-    def _on_image(self, topic: str, image: Image) -> None:
+    def _on_message(self, topic: str, message: Any) -> None:
         with self._changed:
-            self._latest[topic] = image
+            self._latest[topic] = message
             self._changed.notify()
 
     def is_connected(self) -> bool:
@@ -33,9 +32,9 @@ class Recorder:
     def missing(self, stamp: int) -> list[str]:
         return [topic for topic in VIDEO_TOPICS if topic not in self._latest or stamp_ns(self._latest[topic]) != stamp]
 
-    def take(self, stamp: int, timeout_s: float) -> dict[str, np.ndarray] | None:
+    def take(self, stamp: int, timeout_s: float) -> dict[str, Any] | None:
         with self._changed:
             if not self._changed.wait_for(lambda: not self.missing(stamp), timeout_s):
                 return None
-            pictures, self._latest = self._latest, {}
-        return {topic: unpack(image) for topic, image in pictures.items()}
+            messages, self._latest = self._latest, {}
+        return messages

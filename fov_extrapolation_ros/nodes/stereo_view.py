@@ -7,6 +7,8 @@ from fov_extrapolation_ros.stages.stereo_view import StereoViewStage
 
 
 class StereoViewNode(StageNode):
+    changeable = ("baseline",)
+
     def __init__(self, **options: Any) -> None:
         super().__init__("stereo_view", **options)
 
@@ -15,4 +17,5 @@ class StereoViewNode(StageNode):
 
     def answer(self, item: Any) -> None:
         if self.read_topics():
+            self._stage.baseline_m = self.get_parameter("baseline").value
             self.publish(self._stage(self.camera.frame(item)))

@@ -18,7 +18,7 @@ _KEPT_PER_STEP = 0.7  # neighbouring sweeps share their views, so their evidence
 _NO_MATCH_COST = 0.55
 _LEAST_ERROR = 0.03
 _CHANGED = 0.7
-_MOVING_COST = 0.5
+_MOVING_SHARE, _NOISE_COST = 0.57, 0.1
 
 
 @dataclass(frozen=True)
@@ -76,9 +76,9 @@ def carry(
 def moving_things(evidence: Evidence, labels: Tensor, texture: Tensor) -> Tensor:
     """People and vehicles that a still world does not explain. Blank parts follow the textured ones round them."""
     movable = (labels >= FIRST_MOVABLE) & (labels != UNKNOWN_LABEL)
-    weight = movable * texture.abs().clamp(max=1)
-    unrest, total = box_blur(box_blur(torch.stack([weight * evidence.unrest, weight]), 5), 5)
-    return (dilate(movable.float()) > 0) & (unrest > _MOVING_COST * total + 1e-4)
+    mismatched = box_blur((1.3 * texture.abs()).clamp(max=1), 2) + _NOISE_COST  # what a wrong match would cost
+    unrest, total = box_blur(box_blur(torch.stack([evidence.unrest, mismatched]) * movable, 4), 4)
+    return (dilate(movable.float()) > 0) & (unrest > _MOVING_SHARE * total + 1e-4)
 
 
 def without(evidence: Evidence, moving: Tensor, labels: Tensor) -> Evidence:

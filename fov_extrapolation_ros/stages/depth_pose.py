@@ -31,7 +31,7 @@ from fov_extrapolation_ros.stages.memory import Memory, Remembered
 from fov_extrapolation_ros.stages.motion import to_grey
 from fov_extrapolation_ros.stages.odometer import Odometer, Sight
 from fov_extrapolation_ros.stages.prior import FlatWorld, Networks
-from fov_extrapolation_ros.stages.scene import KNOWN_DEPTH_ERROR, Coordinates, Keyframe, Scene, working
+from fov_extrapolation_ros.stages.scene import KNOWN_DEPTH_ERROR, Coordinates, Keyframe, Observation, Scene, working
 
 _LEAST_BASELINE = 0.01  # as a share of the typical depth
 
@@ -40,6 +40,7 @@ _LEAST_BASELINE = 0.01  # as a share of the typical depth
 class History:
     """How a frame follows from the one before. The first after a start or a reset has the defaults."""
 
+    since_ns: int
     previous_scene: Scene | None = None
     from_previous: np.ndarray = field(default_factory=lambda: np.eye(4))
     basis: str = "nothing"  # of that motion: "odometry" or "images"
@@ -64,6 +65,11 @@ class DepthPose:
         earlier, motion = self.history.earlier_poses, self.history.from_previous
         seconds = (self.frame.stamp_ns - earlier[-1][0]) / 1e9 if earlier else 0
         return np.asarray(-np.r_[motion[:3, 3], to_rotation_vector(motion)] / seconds) if seconds > 0 else np.zeros(6)
+
+    @property
+    def observation(self) -> Observation:
+        frame, since_ns = self.frame, self.history.since_ns
+        return Observation(frame.stamp_ns, frame.frame_id, since_ns, frame.camera, self.scene, self.world_from_camera, frame.pose)
 
     @cached_property
     def depth_m(self) -> Tensor:
@@ -119,12 +125,12 @@ class DepthPoseStage:
 
         wide = frame.camera.widened(self._settings.fov_scale)
         if previous is None or step is None:
-            pose, evidence, history = self._first_pose(frame), Evidence.none(prior), History()
+            pose, evidence, history = self._first_pose(frame), Evidence.none(prior), History(frame.stamp_ns)
         else:
             before, motion = previous.result, step.after_from_before
             pose = before.world_from_camera @ invert(motion)
             earlier_poses = (*before.history.earlier_poses[-1:], (before.frame.stamp_ns, before.world_from_camera))
-            history = History(before.scene, motion, step.basis, earlier_poses)
+            history = History(before.history.since_ns, before.scene, motion, step.basis, earlier_poses)
             evidence = depth_filter.carry(previous.evidence, (previous.sight.texture, sight.texture), prior, grid, motion)
             if distance_m(motion) and (views := self._views(pose, previous.typical_depth_m)):
                 evidence = evidence.joined(depth_filter.measure(sight.texture, views, grid, prior, prior_error))

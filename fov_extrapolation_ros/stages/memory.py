@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fov_extrapolation_ros.devices import to_array
 from fov_extrapolation_ros.geometry.camera import Camera
 from fov_extrapolation_ros.geometry.poses import angle_rad, distance_m, invert
 from fov_extrapolation_ros.geometry.projection import reproject
@@ -16,6 +17,7 @@ from fov_extrapolation_ros.stages.scene import Keyframe, Scene
 
 _NEW_VIEW_RAD = 0.02
 _SURVEY_ROWS = 16
+_FARTHEST_TYPICAL_DEPTHS = 6
 
 
 @dataclass(frozen=True)
@@ -57,8 +59,8 @@ class Memory:
     def _worth(self, narrow: Camera, wide: Camera, typical_depth_m: float) -> np.ndarray:
         """Of each entry but the newest: the gap that its loss would leave, against how far back it lies.
 
-        That spaces keyframes geometrically, as far things leave the view slowly. One that has nothing
-        left in the wide view is worth nothing.
+        That spaces keyframes geometrically, as far things leave the view slowly. One that has nothing left in
+        the wide view is worth nothing. The oldest stays while the wide view reaches past its successor's edges.
         """
         poses = [entry.world_from_camera for entry in self.entries]
         steps = np.array([separation_rad(a, b, typical_depth_m) for a, b in pairwise(poses)])
@@ -67,6 +69,11 @@ class Memory:
 
         survey = narrow.with_rows(_SURVEY_ROWS)
         maps = torch.stack([entry.keyframe.scene.inverse_depth for entry in self.entries[:-1]])
-        positions, _ = reproject(resize_nearest(maps, survey.shape), survey, wide, invert(poses[-1]) @ poses[:-1])
-        in_view = inside(positions).float().mean((1, 2)).cpu().numpy()
-        return np.asarray(gaps / (behind + 10 * _NEW_VIEW_RAD) * np.minimum(1, in_view / 0.1))
+        maps = resize_nearest(maps, survey.shape)
+        positions, _ = reproject(maps, survey, wide, invert(poses[-1]) @ poses[:-1])
+        in_view = to_array(inside(positions))
+        worth = gaps / (behind + 5 * _NEW_VIEW_RAD) * np.minimum(1, in_view.mean((1, 2)) / 0.1)
+        is_solid = to_array(maps[1, :, [0, -1]]) * typical_depth_m > 1 / _FARTHEST_TYPICAL_DEPTHS
+        if worth[0]:
+            worth[0] = np.inf if (in_view[1][:, [0, -1]] & is_solid).mean() > 0.08 else 0
+        return np.asarray(worth)

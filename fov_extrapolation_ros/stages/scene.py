@@ -1,4 +1,4 @@
-"""What `depth_pose` hands to the aggregator."""
+"""What `depth_pose` hands to the aggregator and the planner."""
 
 from dataclasses import dataclass
 
@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from fov_extrapolation_ros.geometry.camera import Camera
+from fov_extrapolation_ros.inputs.frames import RobotPose
 from fov_extrapolation_ros.labels import Label
 
 WORKING_ROWS = 128
@@ -37,6 +38,17 @@ class Scene:
         """REP 118: NaN where it would be a guess, +Inf for sky."""
         depth = (1 / self.inverse_depth).masked_fill(self.depth_error > KNOWN_DEPTH_ERROR, torch.nan)
         return depth.masked_fill(self.labels == Label.SKY, torch.inf)
+
+
+@dataclass(frozen=True)
+class Observation:
+    stamp_ns: int
+    frame_id: str
+    since_ns: int  # the first stamp after the last start, cut or loss of pose
+    camera: Camera
+    scene: Scene
+    world_from_camera: np.ndarray
+    pose: RobotPose | None
 
 
 @dataclass(frozen=True)

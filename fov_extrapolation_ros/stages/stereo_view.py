@@ -1,6 +1,7 @@
-"""The third stage: the view from beside the camera, and which of its pixels to trust."""
+"""The third stage: views from beside the camera, and which of their pixels to trust."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -9,48 +10,104 @@ from torch import Tensor
 
 from fov_extrapolation_ros.devices import choose_device, to_pixels, to_planes
 from fov_extrapolation_ros.geometry.ground import flat_world
-from fov_extrapolation_ros.geometry.sampling import box_blur
+from fov_extrapolation_ros.geometry.sampling import box_blur, resize
 from fov_extrapolation_ros.geometry.stereo import read_columns, view_from_the_right
 from fov_extrapolation_ros.inputs.frames import Frame
+from fov_extrapolation_ros.models.mobilenet import input_shape
+from fov_extrapolation_ros.models.runner import Runtime
+from fov_extrapolation_ros.models.stereo import StereoNetwork
 from fov_extrapolation_ros.settings import Settings
+
+Mend = Callable[[Tensor, Tensor, Tensor], tuple[Tensor, Tensor]]
 
 
 @dataclass(frozen=True)
 class StereoView:
-    """One frame's result at full size. Each output is computed when it is first read."""
+    """One frame's result at full size. Each output is computed when it is first read.
+
+    A negative baseline gives the view from the left, which is still called `right` here and on its topic.
+    """
 
     frame: Frame
     baseline_m: float
-    disparity_px: Tensor  # (H, W) on the left view's grid
+    image: Tensor  # (1, 3, H, W)
+    small_image: Tensor  # as the networks take it
+    inverse_depth: Tensor  # (1, 1, h, w)
+    mend: Mend
 
-    @property
-    def depth_m(self) -> Tensor:
-        return self.frame.camera.fx * self.baseline_m / self.disparity_px
+    def at(self, baseline_m: float) -> "StereoView":
+        """Another view from the same disparity."""
+        return replace(self, baseline_m=baseline_m)
 
     @cached_property
-    def _from_the_right(self) -> tuple[Tensor, Tensor]:
-        columns, _, seen = view_from_the_right(self.disparity_px[None, None])
-        return read_columns(to_planes(self.frame.bgr, seen.device)[None], columns)[0], seen[0, 0]
+    def depth_m(self) -> Tensor:
+        return 1 / resize(self.inverse_depth, self.frame.camera.shape)[0, 0]
+
+    @cached_property
+    def disparity_px(self) -> Tensor:
+        """On the input's grid: its column less the other view's."""
+        return self.frame.camera.fx * self.baseline_m / self.depth_m
+
+    def _rightward(self, maps: Tensor) -> Tensor:
+        return maps.flip(3) if self.baseline_m < 0 else maps
+
+    def _warped(self, image: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        focal_px = self.frame.camera.fx * image.shape[3] / self.frame.camera.width
+        disparity = focal_px * abs(self.baseline_m) * resize(self.inverse_depth, image.shape[2:])
+        columns, landed, seen = view_from_the_right(self._rightward(disparity))
+        return read_columns(self._rightward(image), columns), landed, seen.float()
+
+    @cached_property
+    def _large(self) -> tuple[Tensor, Tensor, Tensor]:
+        return self._warped(self.image)
+
+    @cached_property
+    def _mended(self) -> tuple[Tensor, Tensor]:
+        doubt, addition = (each.float() for each in self.mend(*self._warped(self.small_image)))
+        # A view that has hardly moved needs no mending, whatever the networks say.
+        moved = min(1.0, abs(self.baseline_m) / 0.1)
+        return resize(moved * doubt, self.image.shape[2:]), resize(moved * doubt * addition, self.image.shape[2:])
+
+    @cached_property
+    def warped_bgr(self) -> np.ndarray:
+        """Before the refiner."""
+        return to_pixels(self._rightward(self._large[0])[0])
 
     @cached_property
     def right_bgr(self) -> np.ndarray:
-        return to_pixels(self._from_the_right[0])
+        return to_pixels(self._rightward(self._large[0] + self._mended[1])[0])
 
     @cached_property
     def confidence(self) -> Tensor:
-        """0 where the left view shows nothing. Elsewhere a wrong disparity matters as much as the picture varies."""
-        right, seen = self._from_the_right
-        contrast = box_blur(right.mean(0).diff(dim=1, append=right.mean(0)[:, -1:]).abs(), 7)
-        return seen * (-20 * contrast).exp().clamp(max=1)
+        """0 for a pixel that the input does not show, whatever the merger thinks of it."""
+        return self._rightward((1 - self._mended[0]) * self._large[2])[0, 0]
+
+
+def _unmended(warped: Tensor, _disparity_px: Tensor, _seen: Tensor) -> tuple[Tensor, Tensor]:
+    """Without networks: a wrong disparity matters as much as the picture varies."""
+    grey = warped.mean(1, keepdim=True)
+    return 1 - (-20 * box_blur(grey.diff(append=grey[..., -1:]).abs(), 4).clamp(min=0)).exp(), torch.zeros_like(warped)
 
 
 class StereoViewStage:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self.device = choose_device(settings.device)
+        self.baseline_m = settings.baseline
+        self._predictor: Callable[[Tensor], Tensor] | None = None
+        self._mend: Mend = _unmended
+        if settings.networks:
+            runtime = Runtime(settings)
+            network = runtime.load(StereoNetwork)
+            self._predictor, self._mend = runtime.compiled(network.predictor), runtime.compiled(network.mender)
 
     @torch.inference_mode()
     def __call__(self, frame: Frame) -> StereoView:
-        settings = self._settings
-        inverse_depth = flat_world(frame.camera, settings.camera_height, settings.camera_pitch, self.device)
-        return StereoView(frame, settings.baseline, frame.camera.fx * settings.baseline * inverse_depth)
+        settings, (rows, columns) = self._settings, input_shape(frame.camera)
+        image, small = to_planes(frame.bgr, self.device)[None], frame.camera.resized(columns, rows)
+        small_image = resize(image, small.shape)
+        if self._predictor:
+            inverse_depth = self._predictor(small_image).float().exp() / small.fx
+        else:
+            inverse_depth = flat_world(small, settings.camera_height, settings.camera_pitch, self.device)[None, None]
+        return StereoView(frame, self.baseline_m, image, small_image, inverse_depth, self._mend)

@@ -62,7 +62,7 @@ class SupervisedTask(Task):
     def supervise(self, batch: Batch, look: Look) -> tuple[dict[str, Tensor], list[Tensor], Tensor, Tensor]:
         """Also returns the log parallax and its expected error."""
         image, labels = planes(batch["image"]), batch["labels"]
-        outputs = self.network(look.mirrored(look.noisy(image)).contiguous(memory_format=torch.channels_last))
+        outputs = self.network(look.mirrored(look.noisy(image)))
         log_parallax, expected, logits = (look.mirrored(each.float()) for each in outputs)
         log_parallax, expected = (F.interpolate(x, WINDOW, mode="bilinear") for x in (log_parallax, expected))
         predicted = F.interpolate(logits.argmax(1, keepdim=True).float(), WINDOW)[:, 0]

@@ -95,7 +95,7 @@ class StereoTask(Task):
 
         self.network.predictor.train(self.training and predictor_learns)
         with torch.set_grad_enabled(torch.is_grad_enabled() and predictor_learns):
-            log_parallax = self.network.predictor(torch.cat([own, *single]).contiguous(memory_format=torch.channels_last))
+            log_parallax = self.network.predictor(torch.cat([own, *single]))
         log_parallax = F.interpolate(log_parallax.float(), _WINDOW, mode="bilinear")
         disparity = log_parallax[: 2 * count].exp() * batch["baseline_m"].repeat(2)[:, None, None, None]
         columns, landed, seen = view_from_the_right(disparity)

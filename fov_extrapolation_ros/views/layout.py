@@ -1,11 +1,14 @@
 """One frame of the video: the outputs side by side, with captions."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import cv2
 import numpy as np
 
 from fov_extrapolation_ros.views import colours
+from fov_extrapolation_ros.views.birds_eye import cloud_picture, grid_picture
+from fov_extrapolation_ros.messages.scene import camera_of
 
 _CAPTIONS = {
     "stereo/left/image": "Input: all that the camera sees",
@@ -18,13 +21,14 @@ _CAPTIONS = {
     "wide/labels_color": "Labels (black is unknown)",
     "stereo/confidence_color": "Confidence in the right view: purple 0, yellow 1",
 }
-VIDEO_TOPICS = tuple(topic for topic in _CAPTIONS if topic != "truth")
-_PANEL_WIDTH, _CAPTION_ROWS, _GAP = 784, 28, 8
+VIDEO_TOPICS = (*(topic for topic in _CAPTIONS if topic != "truth"), "wide/depth", "wide/camera_info", "planner/grid")
+_PANEL_WIDTH, _CAPTION_ROWS, _GAP, _MAP_ROWS = 784, 28, 8, 240
 _BACKGROUND, _TEXT = 24, (235, 235, 235)
 
 
-def compose(pictures: Mapping[str, np.ndarray], truth: np.ndarray | None) -> np.ndarray:
-    """`pictures` holds VIDEO_TOPICS. Without a truth, the right view's confidence takes its place."""
+def compose(messages: Mapping[str, Any], unpack: Callable[[Any], np.ndarray], truth: np.ndarray | None) -> np.ndarray:
+    """`messages` holds VIDEO_TOPICS. Without a truth, the right view's confidence takes its place."""
+    pictures = {topic: unpack(message) for topic, message in messages.items() if hasattr(message, "encoding")}
     panels = dict(pictures) if truth is None else {**pictures, "truth": truth}
     order = list(_CAPTIONS)
     if truth is None:
@@ -35,6 +39,12 @@ def compose(pictures: Mapping[str, np.ndarray], truth: np.ndarray | None) -> np.
     cells = [
         _cell(panels[name], _CAPTIONS[name], scale, own_columns if name == "wide/image" else 0) for name in order[:8]
     ]
+    grid, camera = messages["planner/grid"], camera_of(messages["wide/camera_info"])
+    cloud = cloud_picture(pictures["wide/image"], pictures["wide/depth"], camera, (_MAP_ROWS, _PANEL_WIDTH), _BACKGROUND)
+    above = grid_picture(np.reshape(grid.data, (grid.info.height, grid.info.width)), _MAP_ROWS)
+    side_m = grid.info.width * grid.info.resolution
+    cells.append(_cell(cloud, "The wide view as a cloud, from above and behind", 1, 0))
+    cells.append(_cell(above, f"{side_m:.0f} m round the robot: white free, orange occupied, grey unknown", 1, 0))
     sheet = np.vstack([np.hstack(cells[n : n + 2]) for n in range(0, len(cells), 2)])
     return np.pad(sheet, ((0, _GAP), (0, 0), (0, 0)), constant_values=_BACKGROUND)
 

@@ -1,0 +1,1 @@
+"""The bird's-eye map for planners: pure functions and the grid that they fill."""
