@@ -38,6 +38,7 @@ Config = Annotated[Path | None, Option(help="A ROS parameter file, such as confi
 Crop = Annotated[float | None, _setting("crop")]
 Calibration = Annotated[str | None, _setting("calibration")]
 Hfov = Annotated[float | None, _setting("hfov")]
+Weights = Annotated[str | None, _setting("weights")]
 Device = Annotated[str | None, _setting("device")]
 Backend = Annotated[str | None, _setting("backend")]
 Topic = Annotated[str, Option(help="This topic of a bag, if it has several.")]
@@ -71,6 +72,7 @@ def run(
     image: Topic = "",
     camera_info: Topic = "",
     odom: Topic = "",
+    weights: Weights = None,
     backend: Backend = None,
     device: Device = None,
     config: Config = None,
@@ -79,7 +81,7 @@ def run(
     from fov_extrapolation_ros.commands.run import run as run_stages
     from fov_extrapolation_ros.recordings.sources import Topics, open_recording
 
-    settings = load_settings(config, crop=crop, calibration=calibration, hfov=hfov, backend=backend, device=device)
+    settings = load_settings(config, crop=crop, weights=weights, calibration=calibration, hfov=hfov, backend=backend, device=device)
     recording = open_recording(source, Topics(image, camera_info, odom), settings.pose_timeout)
     frames = run_stages(recording, output, settings, topics, video)
     print(f"Wrote {frames} frames to {output}" + (f" and {video}" if video else ""))
@@ -99,6 +101,7 @@ def stereo(
     also: Annotated[list[Extra] | None, Option(help="Also write this; may be repeated.")] = None,
     calibration: Calibration = None,
     hfov: Hfov = None,
+    weights: Weights = None,
     backend: Backend = None,
     device: Device = None,
     config: Config = None,
@@ -106,7 +109,7 @@ def stereo(
     """Write each image's or video's right view, its confidence and its disparity."""
     from fov_extrapolation_ros.commands.stereo import stereo as make_views
 
-    options = {"calibration": calibration, "hfov": hfov, "backend": backend, "device": device}
+    options = {"weights": weights, "calibration": calibration, "hfov": hfov, "backend": backend, "device": device}
     make_views(images, output, load_settings(config, **options), baseline or (), [each.value for each in also or ()])
     print(f"Wrote the right views to {output}")
 
@@ -166,6 +169,39 @@ def train(
     )  # fmt: skip
     run_training(network.value, options)
     print(f"The weights are in {output}: set `weights` to that folder")
+
+
+class Part(str, Enum):
+    stream = "stream"
+    clips = "clips"
+    pose = "pose"
+    labels = "labels"
+    stereo = "stereo"
+
+
+@app.command(cls=ListOptions)
+def evaluate(
+    data: Annotated[list[Path], Option(help="KITTI or Cityscapes folders.")],
+    only: Annotated[list[Part] | None, Option(help="Only these scores.")] = None,
+    output: Annotated[Path | None, Option(help="A new folder for JSON, plots and a side-by-side video.")] = None,
+    weights: Weights = None,
+    geometry: Annotated[bool, Option("--geometry", help="Score geometry alone, without the networks.")] = False,
+    baselines: Annotated[bool, Option("--baselines", help="For stereo, also a flat world and a copy.")] = False,
+    split: Annotated[Path | None, Option(help="Score only these frames of KITTI raw, in Eigen's format.")] = None,
+    fid: Annotated[bool, Option("--fid", help="Also FID, which needs the `fid` extra.")] = False,
+    i3d: Annotated[Path | None, Option(help="Also FVD, with this TorchScript I3D. It is code: trust its source.")] = None,
+    backend: Backend = None,
+    device: Device = None,
+    config: Config = None,
+) -> None:
+    """Score the outputs against lidar, labels, stereo partners, and the sides that cropping hides."""
+    with _extra("train,fid" if fid else "train"):
+        from fov_extrapolation_ros.evaluation.evaluate import evaluate as score
+
+        settings = load_settings(config, weights=weights, networks=False if geometry else None, backend=backend, device=device)
+        results = score(data, settings, [part.value for part in only or Part], output, split, baselines, fid, i3d)
+    for title, scores in results.items():
+        print(title, *(f"  {name:28}{value:9.4g}" for name, value in scores.items()), sep="\n")
 
 
 @contextmanager

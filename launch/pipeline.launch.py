@@ -17,7 +17,7 @@ PACKAGE = "fov_extrapolation_ros"
 SHARE = Path(get_package_share_directory(PACKAGE))
 LAYOUT = SHARE / "rviz" / "pipeline.rviz"
 # Left empty, these keep the parameter file's value.
-SETTINGS = {"crop": float, "device": str, "backend": str, "calibration": str, "hfov": float}
+SETTINGS = {"crop": float, "device": str, "backend": str, "weights": str, "calibration": str, "hfov": float}
 ARGUMENTS = {
     "source": ("", "Play this bag, KITTI folder, video, folder of images, or `synthetic`. Empty: only listen."),
     "image": ("", f"Image or CompressedImage topic, also in a bag given as `source`. Empty: {DEFAULT_IMAGE}."),

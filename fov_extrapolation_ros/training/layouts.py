@@ -37,19 +37,20 @@ def read_split(path: Path) -> Split:
     return wanted
 
 
-def clips_under(folder: Path, split: Split | None = None) -> Iterator[Clip]:
+def clips_under(folder: Path, split: Split | None = None, part: str = "train") -> Iterator[Clip]:
+    """`part` is Cityscapes' train or val."""
     drive = kitti.find_drive(folder)
     if isinstance(drive, kitti.RawDrive) or (drive and (folder / "calib.txt").is_file()):
         yield from _drive_clips(drive, split)
     elif drive:
         yield from _kitti_singles(folder)
     elif any(folder.glob("leftImg8bit*")):
-        yield from cityscapes(folder, "train")
+        yield from cityscapes(folder, part)
     elif files := list_images(folder):
         yield Clip([Shot(path, _assumed_camera(files[0])) for path in files], is_video=False)
     else:
         for child in sorted(each for each in folder.iterdir() if each.is_dir()):
-            yield from clips_under(child, split)
+            yield from clips_under(child, split, part)
 
 
 def _assumed_camera(image: Path) -> Camera:
@@ -79,10 +80,18 @@ def _drive_clips(first: kitti.Drive, split: Split | None) -> Iterator[Clip]:
                         shot,
                         labels=labels if drive.camera_index == 2 and labels.is_file() else None,
                         odom_from_camera=pose.odom_from_camera if pose else None,
+                        lidar=_lidar_of(drive, own[number]),
                         is_wanted=wanted is None or number in wanted,
                     )
                 )
             yield Clip(shots, is_video=True)
+
+
+def _lidar_of(drive: kitti.Drive, image: Path) -> tuple[Path, np.ndarray] | None:
+    scan = drive.folder / "velodyne_points/data" / f"{image.stem}.bin"
+    if isinstance(drive, kitti.RawDrive) and drive.camera_from_lidar is not None and scan.is_file():
+        return scan, drive.camera_from_lidar
+    return None
 
 
 def _with_partners(lefts: list[Shot], is_video: bool) -> Iterator[Clip]:

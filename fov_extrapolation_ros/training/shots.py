@@ -19,6 +19,7 @@ class Shot:
     labels: Path | None = None
     parallax: Path | None = None  # exact, for rendered pictures
     odom_from_camera: np.ndarray | None = None
+    lidar: tuple[Path, np.ndarray] | None = None  # the scan, and `camera_from_lidar`
     is_wanted: bool = True  # a split file leaves some as neighbours only
 
     @cached_property

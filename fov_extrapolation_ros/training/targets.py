@@ -21,6 +21,7 @@ from fov_extrapolation_ros.stages.motion import FREE_DEPTH_ERROR, estimate_motio
 from fov_extrapolation_ros.staging import new_file
 from fov_extrapolation_ros.training import cache
 from fov_extrapolation_ros.training.layouts import read_labels
+from fov_extrapolation_ros.training.matching import match
 from fov_extrapolation_ros.training.shots import Clip, Shot
 
 WINDOW = (192, 320)  # rows and columns of a training crop
@@ -81,19 +82,8 @@ class Targets:
             pair = [cache.fitted(each, camera.with_rows(2 * camera.height)) for each in pair]
         step = 1 if shot.baseline_m > 0 else -1
         zoom = pair[0].shape[1] / camera.width
-        reach = 16 * int(np.ceil(zoom * camera.fx * abs(shot.baseline_m) / _NEAREST_M / 16))
-        matcher = cv2.StereoSGBM.create(0, reach, 5, 600, 2400, 1, 31, 12, 150, 2, cv2.STEREO_SGBM_MODE_SGBM_3WAY)
-
-        def disparity_of(own: np.ndarray, other: np.ndarray) -> np.ndarray:
-            padded = [np.pad(each, ((0, 0), (reach, 0), (0, 0)), "edge") for each in (own, other)]
-            return np.asarray(matcher.compute(padded[0], padded[1])[:, reach:] / 16, np.float32)
-
-        left, right = (each[:, ::step] for each in pair)
-        disparity, back = disparity_of(left, right), disparity_of(right[:, ::-1], left[:, ::-1])[:, ::-1]
-        lands = np.rint(np.arange(left.shape[1]) - disparity).astype(int)
-        agrees = np.abs(np.take_along_axis(back, lands.clip(0, left.shape[1] - 1), 1) - disparity) < 1.5
-        clipped = cv2.blur(to_grey(np.ascontiguousarray(left)), (7, 7)) > 250
-        parallax = (disparity * ((disparity > 0) & (lands >= 0) & agrees & ~clipped))[:, ::step]
+        reach_px = zoom * camera.fx * abs(shot.baseline_m) / _NEAREST_M
+        parallax = match(pair[0][:, ::step], pair[1][:, ::step], reach_px)[:, ::step]
         parallax = cache.fitted(parallax / zoom / abs(shot.baseline_m), camera, cv2.INTER_NEAREST_EXACT)
         cache.write_parallax(self._path("matched", shot), parallax)
 

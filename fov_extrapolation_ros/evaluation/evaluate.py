@@ -1,0 +1,77 @@
+"""`evaluate`: every score that the data has the truth for."""
+
+import json
+from collections.abc import Collection
+from contextlib import nullcontext
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from fov_extrapolation_ros.devices import choose_device
+from fov_extrapolation_ros.errors import InputError
+from fov_extrapolation_ros.evaluation.drives import WARM_UP, Stream, score_clips, score_pose
+from fov_extrapolation_ros.evaluation.measures import Scores
+from fov_extrapolation_ros.evaluation.realism import clip_realism, picture_realism
+from fov_extrapolation_ros.evaluation.singles import score_labels, score_stereo
+from fov_extrapolation_ros.settings import Settings
+from fov_extrapolation_ros.staging import new_folder
+from fov_extrapolation_ros.training.layouts import clips_under, read_split
+from fov_extrapolation_ros.views.video import new_video
+
+
+def evaluate(
+    data: list[Path], settings: Settings, parts: Collection[str], output: Path | None = None, split: Path | None = None,
+    baselines: bool = False, fid: bool = False, i3d: Path | None = None,
+) -> dict[str, Scores]:  # fmt: skip
+    """`output` gets the scores as JSON, the plots and a video."""
+    if missing := next((path for path in data if not path.is_dir()), None):
+        raise InputError(f"{missing} is not a folder: give KITTI's or Cityscapes' folders")
+    wanted, device = read_split(split) if split else None, choose_device(settings.device)
+    clips = [clip for path in data for clip in clips_under(path, wanted, "val") if clip.shots[0].baseline_m >= 0]
+    videos = [clip for clip in clips if clip.is_video and len(clip.shots) > 1]
+    singles = [shot for clip in clips for shot in clip.shots if shot.is_wanted]
+    labelled = [shot for clip in clips if not clip.is_video for shot in clip.shots if shot.labels] or [s for s in singles if s.labels]
+    realism = ({"fid": picture_realism(device)} if fid else {}) | ({"fvd": clip_realism(i3d, device)} if i3d else {})
+
+    results: dict[str, Scores] = {}
+    with new_folder(output) if output else nullcontext() as folder:
+        if folder:
+            folder.mkdir()
+        if "stream" in parts and videos:
+            stream = Stream(settings)
+            with new_video(folder / "side-by-side.mp4") if folder else nullcontext() as film:
+                for clip in videos:
+                    stream.play(clip, film)
+            results |= stream.results()
+            if folder and stream.curves:
+                _plot(stream, folder / "uncertainty.png")
+        if "clips" in parts and any(len(clip.shots) >= WARM_UP for clip in videos):
+            results["wide view, the paper's protocol"] = score_clips(videos, settings, realism)
+        if "pose" in parts:
+            results["pose without odometry"] = score_pose([c for c in videos if c.shots[0].odom_from_camera is not None], settings)
+        if "labels" in parts and labelled and settings.networks:
+            results["labels"] = score_labels(labelled, settings)
+        if "stereo" in parts and (pairs := [shot for shot in singles if shot.partner]):
+            results |= score_stereo(pairs, settings, baselines)
+        results = {name: scores for name, scores in results.items() if scores}
+        if not results:
+            raise InputError(f"nothing to score: give drives of over {WARM_UP} frames, stereo pairs or labelled pictures")
+        if folder:
+            (folder / "scores.json").write_text(json.dumps(results, indent=2))
+    return results
+
+
+def _plot(stream: Stream, path: Path) -> None:
+    figure = Figure((10, 4), layout="constrained")
+    removal, honesty = figure.subplots(1, 2)
+    for name, curves in stream.curves.items():
+        removal.plot(np.arange(20) / 20, np.mean(curves, 0), label=name)
+    removal.set(title="Sparsification", xlabel="share of the sides removed", ylabel="mean squared error")
+    for name, (bins, _) in stream.calibrations().items():
+        honesty.plot(*bins.T, ".-", label=name)
+    honesty.axline((0, 0), slope=1, color="grey", linestyle=":")
+    honesty.set(title="Calibration", xlabel="expected error", ylabel="actual error")
+    removal.legend()
+    honesty.legend()
+    figure.savefig(path)
