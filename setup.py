@@ -19,12 +19,15 @@ setup(
         *((f"share/{PACKAGE}/{folder}", glob(f"{folder}/*.*")) for folder in ("launch", "config", "rviz")),
     ],
     install_requires=[
-        "av>=12",
+        "av>=14.1",
+        "lz4",
+        "mcap>=1.1",
         "numpy>=1.26",
         "onnx>=1.16",
         "onnxruntime>=1.18",
         # OpenCV 5 renumbers the pixel types, which ROS's cv_bridge has compiled in.
         "opencv-python-headless>=4.9,<5",
+        "pillow>=9",
         "pyyaml>=5.4",
         "rosbags>=0.11",
         "rosbags-image>=0.10",

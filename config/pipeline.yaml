@@ -23,6 +23,9 @@
     # A ROS camera calibration YAML, used instead of CameraInfo.
     calibration: ""
 
+    # Whether to undo the lens distortion; `auto` judges by CameraInfo and topic.
+    rectify: "auto"
+
     # Horizontal field of view in degrees, used instead of CameraInfo; 0 is unset. From 0 to 170.
     hfov: 0.0
 
@@ -39,7 +42,7 @@
     camera_pitch: 0.0
 
     # Seconds that an image waits for its odometry or TF. From 0 to 5.
-    pose_timeout: 0.3
+    pose_timeout: 0.6
 
     # Metres to the right view; negative is to the left. It can change while running. From -2 to 2.
     baseline: 0.54

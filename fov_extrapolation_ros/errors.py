@@ -3,3 +3,7 @@
 
 class InputError(Exception):
     """Something that the user can mend. Its text is one line that names the cause and the mend."""
+
+
+class DamagedMessageError(InputError):
+    """One image cannot be used; the next may be fine."""

@@ -6,7 +6,18 @@ import av
 import cv2
 import numpy as np
 import pytest
-from support import ROOT, SMALL, camera_records, command, frames_of, odometry_records, pixels, read_bag, run_stages, write_bag
+from support import (
+    ROOT,
+    SMALL,
+    camera_records,
+    command,
+    frames_of,
+    odometry_records,
+    pixels,
+    read_bag,
+    run_stages,
+    write_bag,
+)
 
 from fov_extrapolation_ros.inputs.topics import info_topic_beside
 from fov_extrapolation_ros.inputs.transforms import stamp_ns

@@ -2,7 +2,7 @@
 # topic's history, so that a late subscriber gets the whole memory.
 
 std_msgs/Header header   # of the camera's image
-uint32 serial            # tells keyframes apart when a looping bag repeats their stamps
+uint64 serial            # of the frame, as in Coordinates
 uint32 revision          # rises when the scene is refined
 sensor_msgs/Image image  # bgr8, the camera's own pixels
 Scene scene

@@ -1,7 +1,7 @@
 # Where each pixel of the wide working grid lies in one earlier frame.
 
 builtin_interfaces/Time stamp  # of the earlier frame
-uint32 serial                  # of the keyframe; 0 for a wide frame
+uint64 serial                  # of the earlier frame
 uint32 revision
 geometry_msgs/Transform wide_from_source
 

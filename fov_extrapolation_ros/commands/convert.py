@@ -19,6 +19,6 @@ def convert(recording: Recording, output: Path, settings: Settings) -> int:
     with new_bag(output) as bag:
         for raw in frames_with_progress(recording):
             for topic, message in replay(raw, prepare.calibration_of(raw)):
-                bag.write(_TOPICS.get(topic, topic), raw.stamp_ns, message)
+                bag.write(_TOPICS.get(topic, topic), raw.time_ns, message)
             converted += 1
     return converted

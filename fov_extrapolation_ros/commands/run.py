@@ -36,11 +36,11 @@ def run(
             results = vars(pipeline(prepare.cropped(whole)))
             for topic in written:
                 for message in maker(topic, results[OUTPUTS[topic].stage]):
-                    bag.write(f"{NAMESPACE}/{topic}", raw.stamp_ns, message)
+                    bag.write(f"{NAMESPACE}/{topic}", raw.time_ns, message)
             if not topics:
-                bag.write("/tf", raw.stamp_ns, maker.build.tf(*maker.links(results["depth_pose"])))
+                bag.write("/tf", raw.time_ns, maker.build.tf(*maker.links(results["depth_pose"])))
             if film:
                 shown = {topic: maker(topic, results[OUTPUTS[topic].stage])[0] for topic in VIDEO_TOPICS}
-                film.write(compose(shown, image_to_cvimage, whole.bgr if settings.crop < 1 else None), raw.stamp_ns)
+                film.write(compose(shown, image_to_cvimage, whole.bgr if settings.crop < 1 else None), raw.time_ns)
             answered += 1
     return answered

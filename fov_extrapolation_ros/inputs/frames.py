@@ -1,12 +1,15 @@
 """One picture with what is known about it, as it arrives and as the stages take it."""
 
+import zlib
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from fov_extrapolation_ros.geometry.camera import Camera
 from fov_extrapolation_ros.geometry.poses import invert
 from fov_extrapolation_ros.inputs.calibration import Calibration
+from fov_extrapolation_ros.inputs.letterbox import Letterbox
 
 DEFAULT_CAMERA_FRAME = "camera_optical"
 
@@ -37,6 +40,12 @@ class RawFrame:
     bgr: np.ndarray
     calibration: Calibration | None
     pose: RobotPose | None = None
+    arrived_ns: int = 0
+    letterbox: Letterbox | None = None  # that `bgr` was cut out of
+
+    @property
+    def time_ns(self) -> int:
+        return self.stamp_ns or self.arrived_ns
 
 
 @dataclass(frozen=True)
@@ -48,3 +57,18 @@ class Frame:
     bgr: np.ndarray
     camera: Camera
     pose: RobotPose | None = None
+    arrived_ns: int = 0
+
+    @property
+    def time_ns(self) -> int:
+        """What all reckoning goes by. Outputs carry `stamp_ns`, even when that is 0."""
+        return self.stamp_ns or self.arrived_ns
+
+    @property
+    def checksum(self) -> int:
+        """Tells images with equal stamps apart."""
+        return zlib.crc32(self.bgr[::7].tobytes())
+
+
+def frame_id_of(image: Any) -> str:
+    return str(image.header.frame_id.lstrip("/") or DEFAULT_CAMERA_FRAME)

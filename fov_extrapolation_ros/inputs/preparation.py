@@ -1,5 +1,7 @@
 """From the pixels that arrive to the camera's own pixels: rectify, scale down, crop."""
 
+import logging
+from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
@@ -15,13 +17,15 @@ from fov_extrapolation_ros.settings import Settings
 
 MIN_SIDE_PX = 32
 MAX_ASPECT = 8
+_log = logging.getLogger(__name__)
 
 
 class Preparation:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, tell: Callable[[str], object] = _log.info) -> None:
         if settings.calibration and settings.hfov:
             raise InputError("both `calibration` and `hfov` are set: give one of them")
-        self._settings = settings
+        self._settings, self._tell = settings, tell
+        self._decision = self._told = ""
         self._from_file = read_calibration(Path(settings.calibration)) if settings.calibration else None
 
     @property
@@ -32,29 +36,40 @@ class Preparation:
         return self.cropped(self.uncropped(raw))
 
     def calibration_of(self, raw: RawFrame) -> Calibration:
+        """For the image's own size, and with a lens only if the pixels are distorted."""
+        height, width = raw.bgr.shape[:2]
         if self._settings.hfov:
-            return Calibration(Camera.from_hfov(raw.bgr.shape[1], raw.bgr.shape[0], self._settings.hfov))
-        if calibration := self._from_file or raw.calibration:
-            return calibration
-        raise InputError(
-            "the source has no calibration: give --calibration FILE or --hfov DEGREES "
-            "(calibration:= or hfov:= at launch)"
-        )
+            return Calibration(Camera.from_hfov(width, height, self._settings.hfov))
+        calibration = self._from_file or raw.calibration
+        if calibration is None:
+            raise InputError(
+                "the source has no calibration: give --calibration FILE or --hfov DEGREES "
+                "(calibration:= or hfov:= at launch)"
+            )
+        if not all(calibration.rectified.shape):
+            calibration = calibration.windowed(0, 0, width, height)
+        if (box := raw.letterbox) and _has_shape(calibration.rectified, box.width, box.height):
+            calibration = calibration.resized(box.width, box.height).windowed(box.side, box.top, width, height)
+        if not _has_shape(described := calibration.rectified, width, height):
+            raise InputError(
+                f"the calibration is for {described.width}×{described.height} pixels but the image has "
+                f"{width}×{height}, another shape: give a calibration for this size, or set CameraInfo's roi"
+            )
+        calibration, asked = calibration.resized(width, height), self._settings.rectify
+        why_not = {"auto": calibration.why_rectified, "always": "", "never": "`rectify` is never"}[asked]
+        if calibration.lens:
+            self._decision = f"taking the image as rectified already: {why_not}" if why_not else f"rectifying the image ({calibration.lens.model})"
+        return Calibration(calibration.rectified, None if why_not else calibration.lens)
 
     def rectified(self, raw: RawFrame) -> Frame:
         calibration, bgr = self.calibration_of(raw), raw.bgr
-        height, width = bgr.shape[:2]
-        described = calibration.rectified
-        if abs(width * described.height / (height * described.width) - 1) > 0.03:
-            raise InputError(
-                f"the calibration is for {described.width}×{described.height} pixels but the image has "
-                f"{width}×{height}, another shape: give a calibration for this size"
-            )
-        camera = described.resized(width, height)
         if calibration.lens:
-            columns, rows = _rectification_maps(calibration.lens, camera)
+            columns, rows = _rectification_maps(calibration.lens, calibration.rectified)
             bgr = cv2.remap(bgr, columns, rows, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
-        return Frame(raw.stamp_ns, raw.frame_id or DEFAULT_CAMERA_FRAME, bgr, camera, raw.pose)
+        if self._decision != self._told:
+            self._told = self._decision
+            self._tell(f"{self._decision}; the setting `rectify` overrides that")
+        return Frame(raw.stamp_ns, raw.frame_id or DEFAULT_CAMERA_FRAME, bgr, calibration.rectified, raw.pose, raw.arrived_ns)
 
     def uncropped(self, raw: RawFrame) -> Frame:
         frame = self.rectified(raw)
@@ -75,16 +90,20 @@ class Preparation:
         return replace(frame, bgr=np.ascontiguousarray(frame.bgr[:, margin : margin + camera.width]), camera=camera)
 
 
+def _has_shape(camera: Camera, width: int, height: int) -> bool:
+    return abs(width * camera.height / (height * camera.width) - 1) <= 0.03
+
+
 @lru_cache(maxsize=2)
 def _rectification_maps(lens: Lens, camera: Camera) -> tuple[np.ndarray, np.ndarray]:
-    counts = {"plumb_bob": (4, 5), "rational_polynomial": (8, 12, 14), "equidistant": (4,)}
+    counts = {"plumb_bob": (4, 5, 8), "rational_polynomial": (8, 12, 14), "equidistant": (4, 5)}
     if len(lens.distortion) not in counts.get(lens.model, ()):
         raise InputError(
             f"cannot rectify the distortion model `{lens.model}` with {len(lens.distortion)} coefficients: "
             "calibrate as plumb_bob (5), rational_polynomial (8) or equidistant (4)"
         )
     size = (camera.width, camera.height)
-    arguments = lens.camera.resized(*size).matrix, np.array(lens.distortion), np.reshape(lens.rectification, (3, 3))
+    arguments = lens.camera.matrix, np.array(lens.distortion), np.reshape(lens.rectification, (3, 3))
     if lens.model == "equidistant":
-        return cv2.fisheye.initUndistortRectifyMap(*arguments, camera.matrix, size, cv2.CV_32FC1)
+        return cv2.fisheye.initUndistortRectifyMap(arguments[0], arguments[1][:4], arguments[2], camera.matrix, size, cv2.CV_32FC1)
     return cv2.initUndistortRectifyMap(*arguments, camera.matrix, size, cv2.CV_32FC1)

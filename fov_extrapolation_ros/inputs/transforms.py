@@ -1,6 +1,7 @@
 """Poses over time, and the tree that they form in a bag's TF."""
 
 from bisect import bisect_left
+from collections.abc import Iterable
 from typing import Any, Protocol
 
 import numpy as np
@@ -9,6 +10,8 @@ from scipy.spatial.transform import Rotation
 from fov_extrapolation_ros.geometry.poses import interpolate, invert, rigid
 
 HISTORY_NS = 10 * 10**9
+LATE_NS = 35 * 10**7  # a stamp further behind is a jump back in time
+_LONGEST_GAP_NS = 2 * 10**9
 _MAX_SAMPLES = 20_000
 
 
@@ -43,9 +46,10 @@ class PoseTrack:
         self._poses: list[np.ndarray] = []
 
     def add(self, stamp: int, pose: np.ndarray) -> None:
-        # What is later than the newest arrival belongs to the time before a jump back.
-        later = bisect_left(self.stamps, stamp)
-        self.stamps[later:], self._poses[later:] = [stamp], [pose]
+        at = bisect_left(self.stamps, stamp)
+        # A late sample takes its place. After a real jump back, all later ones belong to the time before it.
+        end = at + (self.stamps[at : at + 1] == [stamp]) if self.stamps[-1:] <= [stamp + LATE_NS] else len(self.stamps)
+        self.stamps[at:end], self._poses[at:end] = [stamp], [pose]
         stale = max(bisect_left(self.stamps, stamp - HISTORY_NS), len(self.stamps) - _MAX_SAMPLES)
         del self.stamps[:stale], self._poses[:stale]
 
@@ -57,6 +61,9 @@ class PoseTrack:
             return self._poses[0]
         after = min(max(bisect_left(self.stamps, stamp), 1), len(self.stamps) - 1)
         start, end = self.stamps[after - 1 : after + 1]
+        if end - start > _LONGEST_GAP_NS:  # the source was silent, and anything may have happened
+            near = [n for n in (after - 1, after) if abs(self.stamps[n] - stamp) <= reach_ns]
+            return self._poses[near[0]] if near else None
         return interpolate(self._poses[after - 1], self._poses[after], (stamp - start) / (end - start))
 
 
@@ -89,6 +96,11 @@ class TransformTree:
         else:
             self._links[child] = track = track if isinstance(track, PoseTrack) else PoseTrack()
             track.add(stamp_ns(link), pose)
+
+    def add_missing(self, fixed_links: Iterable[Any]) -> None:
+        for link in fixed_links:
+            if link.child_frame_id.lstrip("/") not in self._links:
+                self.add(link, static=True)
 
     def parents(self) -> dict[str, str]:
         return self._parents

@@ -37,7 +37,7 @@ class Builder(ABC):
             width=camera.width,
             distortion_model=lens.model,
             d=np.array(lens.distortion),
-            k=lens.camera.resized(camera.width, camera.height).matrix.ravel(),
+            k=lens.camera.matrix.ravel(),
             r=np.array(lens.rectification),
             p=np.c_[camera.matrix, [0.0 - camera.fx * baseline_m, 0, 0]].ravel(),
             binning_x=0,

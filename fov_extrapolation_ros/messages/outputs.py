@@ -11,8 +11,13 @@ from fov_extrapolation_ros.errors import InputError
 from fov_extrapolation_ros.geometry.poses import invert
 from fov_extrapolation_ros.inputs.topics import info_topic_beside
 from fov_extrapolation_ros.messages.builder import Builder
-from fov_extrapolation_ros.messages.scene import KeyframeSchedule, coordinates_message, keyframe_message, observation_message
 from fov_extrapolation_ros.messages.planner import cloud_message, grid_message
+from fov_extrapolation_ros.messages.scene import (
+    KeyframeSchedule,
+    coordinates_message,
+    keyframe_message,
+    observation_message,
+)
 from fov_extrapolation_ros.views import colours
 
 NAMESPACE = "/fov"

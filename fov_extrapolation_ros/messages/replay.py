@@ -26,7 +26,7 @@ class Replay:
 
     def __call__(self, raw: RawFrame, calibration: Calibration) -> Iterator[tuple[str, Any]]:
         """Topics of KINDS with their messages. The image comes last, so that it need not wait for the rest."""
-        build, stamp, pose = self._build, raw.stamp_ns, raw.pose
+        build, stamp, pose = self._build, raw.time_ns, raw.pose
         camera_frame = raw.frame_id or DEFAULT_CAMERA_FRAME
         if pose:
             earlier = self._before.pose if self._before else None
@@ -36,17 +36,17 @@ class Replay:
             yield "/tf", build.tf(build.link(stamp, pose.odom_frame, pose.base_frame, pose.odom_from_base))
             in_odom = build.header(stamp, pose.odom_frame)
             yield "odom", build.odometry(in_odom, pose.base_frame, pose.odom_from_base, self._velocity(raw))
-        header, (height, width) = build.header(stamp, camera_frame), raw.bgr.shape[:2]
+        header = build.header(stamp, camera_frame)
         yield (
             "camera_info",
-            build.camera_info(header, calibration.rectified.resized(width, height), 0, calibration.lens),
+            build.camera_info(header, calibration.rectified, 0, calibration.lens),
         )
         yield "image", build.image(header, raw.bgr, "bgr8")
         self._before = raw
 
     def _velocity(self, raw: RawFrame) -> np.ndarray:
         before = self._before
-        if not (before and before.pose and raw.pose and raw.stamp_ns > before.stamp_ns):
+        if not (before and before.pose and raw.pose and raw.time_ns > before.time_ns):
             return np.zeros(6)
         step = invert(raw.pose.odom_from_base) @ before.pose.odom_from_base
-        return np.asarray(-np.r_[step[:3, 3], to_rotation_vector(step)] * 1e9 / (raw.stamp_ns - before.stamp_ns))
+        return np.asarray(-np.r_[step[:3, 3], to_rotation_vector(step)] * 1e9 / (raw.time_ns - before.time_ns))

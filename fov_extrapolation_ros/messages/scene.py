@@ -9,8 +9,8 @@ from torch import Tensor
 
 from fov_extrapolation_ros.devices import to_array
 from fov_extrapolation_ros.geometry.camera import Camera
-from fov_extrapolation_ros.inputs.transforms import matrix_of, nanoseconds, stamp_ns
 from fov_extrapolation_ros.inputs.frames import RobotPose
+from fov_extrapolation_ros.inputs.transforms import matrix_of, nanoseconds, stamp_ns
 from fov_extrapolation_ros.messages.builder import Builder
 from fov_extrapolation_ros.settings import MAX_KEYFRAMES
 from fov_extrapolation_ros.stages.scene import Coordinates, Keyframe, Observation, Scene, Warp
@@ -58,6 +58,8 @@ def coordinates_message(build: Builder, header: Any, coordinates: Coordinates) -
     return build.make(
         "fov_extrapolation_msgs/Coordinates",
         header=header,
+        serial=coordinates.serial,
+        checksum=coordinates.checksum,
         narrow=build.camera_info(header, coordinates.narrow),
         wide=build.camera_info(header, coordinates.wide),
         scene=_scene_message(build, header, coordinates.scene),
@@ -71,6 +73,7 @@ def observation_message(build: Builder, header: Any, seen: Observation) -> Any:
     return build.make(
         "fov_extrapolation_msgs/Observation",
         header=header,
+        time=build.time(seen.time_ns),
         since=build.time(seen.since_ns),
         camera=build.camera_info(header, seen.camera),
         scene=_scene_message(build, header, seen.scene),
@@ -103,13 +106,13 @@ class SceneReader:
     def coordinates(self, message: Any) -> Coordinates:
         narrow, wide = (camera_of(info) for info in (message.narrow, message.wide))
         keyframes, previous = (tuple(map(self._warp, warps)) for warps in (message.keyframes, message.previous_wide))
-        return Coordinates(stamp_ns(message), narrow, wide, self.scene(message.scene), keyframes, previous)
+        return Coordinates(message.serial, stamp_ns(message), message.checksum, narrow, wide, self.scene(message.scene), keyframes, previous)
 
     def observation(self, message: Any) -> Observation:
         world, base, mount = map(_matrix, (message.world_from_camera, message.odom_from_base, message.base_from_camera))
         pose = RobotPose(message.odom_frame, message.base_frame, base, mount, message.mount_is_known)
         return Observation(
-            stamp_ns(message), message.header.frame_id, nanoseconds(message.since), camera_of(message.camera),
+            stamp_ns(message), message.header.frame_id, nanoseconds(message.time), nanoseconds(message.since), camera_of(message.camera),
             self.scene(message.scene), world, pose if pose.odom_frame else None,
         )  # fmt: skip
 

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from itertools import pairwise
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -58,7 +60,7 @@ class Generator(nn.Module):
         )
         self.context = nn.Conv2d(sixteenth, sixteenth, 1)
         self.attend = nn.ModuleList(GatedSelfAttention(width, self_attention) for width in (eighth, sixteenth))
-        self.narrow = nn.ModuleList(nn.Conv2d(above, width, 1) for width, above in zip(widths, widths[1:], strict=False))
+        self.narrow = nn.ModuleList(nn.Conv2d(above, width, 1) for width, above in pairwise(widths))
         self.up = nn.ModuleList(nn.Sequential(_Residual(width), _Residual(width)) for width in (half, quarter, eighth))
         self.remember = nn.Conv2d(eighth, HIDDEN, 1)
         self.labels = zeroed(nn.Conv2d(quarter, len(Label), 1))

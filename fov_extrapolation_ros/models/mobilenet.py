@@ -4,6 +4,8 @@ It is written out so that robots need neither timm nor torchvision. The layers c
 its ImageNet weights load as they are.
 """
 
+from itertools import pairwise
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -111,7 +113,7 @@ class Decoder(nn.Module):
     def __init__(self, widths: list[int], skips: tuple[int, ...] = CHANNELS) -> None:
         super().__init__()
         self.lateral = nn.ModuleList(convolution(skip, width, 1) for skip, width in zip(skips, widths, strict=True))
-        self.narrow = nn.ModuleList(nn.Conv2d(above, width, 1) for width, above in zip(widths, widths[1:], strict=False))
+        self.narrow = nn.ModuleList(nn.Conv2d(above, width, 1) for width, above in pairwise(widths))
         self.mix = nn.ModuleList(
             convolution(width, width) if width < 64 else nn.Sequential(convolution(width, width, 5, groups=width), convolution(width, width, 1))
             for width in widths

@@ -1,35 +1,68 @@
-"""A node's camera: its images and its latest calibration."""
+"""A node's camera: its images, in order, and its latest calibration."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 from rclpy.node import Node
 
 from fov_extrapolation_ros.inputs.calibration import Calibration, from_camera_info
-from fov_extrapolation_ros.inputs.frames import Frame, RawFrame, RobotPose
+from fov_extrapolation_ros.inputs.frames import Frame, RawFrame, RobotPose, frame_id_of
 from fov_extrapolation_ros.inputs.pixels import decode
 from fov_extrapolation_ros.inputs.preparation import Preparation
+from fov_extrapolation_ros.inputs.timeline import Order, Timeline, time_of
 from fov_extrapolation_ros.inputs.topics import IMAGE_TYPES, INFO_TYPE
 from fov_extrapolation_ros.inputs.transforms import stamp_ns
 from fov_extrapolation_ros.nodes import qos
 from fov_extrapolation_ros.nodes.conversion import unpack
 from fov_extrapolation_ros.nodes.subscriptions import MatchedSubscription
 
+_JUDGED_FRAMES = 20
+
+
+@dataclass(frozen=True)
+class Arrival:
+    image: Any
+    time_ns: int
+    follows_jump: bool
+
 
 class CameraInput:
-    def __init__(self, node: Node, prepare: Preparation, on_image: Callable[[Any], None]) -> None:
-        self._prepare = prepare
-        self._calibration: Calibration | None = None
-        self.images = MatchedSubscription(node, "image", IMAGE_TYPES, on_image, qos.STREAM.depth)
+    def __init__(self, node: Node, prepare: Preparation, on_image: Callable[[Arrival], None]) -> None:
+        self._clock, self._prepare, self._pass_on = node.get_clock(), prepare, on_image
+        self._timeline = Timeline()
+        self._calibrations: dict[tuple[int, int], Calibration] = {}  # by the image size that each is for
+        self._heard_images = self._heard_infos = 0
+        self.late, self.lost_share = 0, 0.0
+        self.images = MatchedSubscription(node, "image", IMAGE_TYPES, self._on_image, qos.STREAM.depth)
         self.infos = MatchedSubscription(node, "camera_info", [INFO_TYPE], self._on_info, qos.STREAM.depth)
 
+    def _on_image(self, image: Any) -> None:
+        self._heard_images += 1
+        time_ns = time_of(image, self._clock.now().nanoseconds)
+        if (order := self._timeline.place(time_ns)) is Order.LATE:
+            self.late += 1
+        else:
+            self._pass_on(Arrival(image, time_ns, order is Order.JUMPED_BACK))
+
     def _on_info(self, info: Any) -> None:
-        self._calibration = from_camera_info(info, self.images.topic)
+        if calibration := from_camera_info(info, self.images.topic):
+            shape = calibration.rectified.shape
+            # The one before is kept for images of the old size that are still on their way.
+            older = [pair for pair in self._calibrations.items() if pair[0] != shape][-1:]
+            self._calibrations = dict([*older, (shape, calibration)])
+        # CameraInfo is small enough to arrive, so it tells how many images were sent.
+        self._heard_infos += 1
+        if self._heard_infos == _JUDGED_FRAMES:
+            self.lost_share = max(0.0, 1 - (self._heard_images + 1) / self._heard_infos)
+            self._heard_images = self._heard_infos = 0
 
     @property
     def is_calibrated(self) -> bool:
-        return self._calibration is not None or not self._prepare.needs_camera_info
+        return bool(self._calibrations) or not self._prepare.needs_camera_info
 
-    def frame(self, image: Any, pose: RobotPose | None = None) -> Frame:
-        frame_id = image.header.frame_id.lstrip("/")
-        return self._prepare(RawFrame(stamp_ns(image), frame_id, decode(image, unpack), self._calibration, pose))
+    def frame(self, arrival: Arrival, pose: RobotPose | None = None) -> Frame:
+        image, known = arrival.image, self._calibrations
+        bgr = decode(image, unpack)
+        calibration = known.get((bgr.shape[0], bgr.shape[1])) or next(reversed(known.values()), None)
+        return self._prepare(RawFrame(stamp_ns(image), frame_id_of(image), bgr, calibration, pose, arrival.time_ns))

@@ -1,5 +1,6 @@
 """The `depth_pose` node."""
 
+import time
 from threading import Event
 from typing import Any
 
@@ -7,7 +8,7 @@ from rclpy.clock import Clock, ClockType
 from std_srvs.srv import Empty
 from tf2_ros import TransformBroadcaster
 
-from fov_extrapolation_ros.inputs.transforms import stamp_ns
+from fov_extrapolation_ros.nodes.camera_input import Arrival
 from fov_extrapolation_ros.nodes.pose_input import PoseInput
 from fov_extrapolation_ros.nodes.stage_node import StageNode
 from fov_extrapolation_ros.stages.depth_pose import DepthPoseStage
@@ -17,14 +18,15 @@ class DepthPoseNode(StageNode):
     def __init__(self, **options: Any) -> None:
         super().__init__("depth_pose", **options)
         self._reset_asked = Event()
-        self._latest_ns = 0
+        self._basis = "nothing"
         self._broadcaster = TransformBroadcaster(self)
         self._poses = PoseInput(self, self.settings.pose_timeout)
         self.create_timer(0.5, self._follow_poses, clock=Clock(clock_type=ClockType.STEADY_TIME))
         self.create_service(Empty, "reset", self._on_reset)
 
     def load(self) -> None:
-        self._stage = DepthPoseStage(self.settings)
+        # Serials go on rising across restarts, so that no old keyframe is taken for a new one.
+        self._stage = DepthPoseStage(self.settings, first_serial=time.time_ns() // 1000)
 
     def _follow_poses(self) -> None:
         self._poses.odometry.match()
@@ -34,13 +36,13 @@ class DepthPoseNode(StageNode):
         self._reset_asked.set()
         return response
 
-    def on_image(self, image: Any) -> None:
-        if stamp_ns(image) < self._latest_ns:
+    def on_image(self, arrival: Arrival) -> None:
+        if arrival.follows_jump:
             # A bag has looped, and TF would refuse everything as too old.
             self._poses.transforms.buffer.clear()
             self.inbox.clear()
-        self._latest_ns = stamp_ns(image)
-        super().on_image(image)
+            self._reset_asked.set()
+        super().on_image(arrival)
 
     def is_ready(self, item: Any, waited_s: float) -> bool:
         return self.camera.is_calibrated and self._poses.has_pose_for(item, waited_s)
@@ -51,10 +53,11 @@ class DepthPoseNode(StageNode):
             self._stage.reset()
         described = self._poses.description
         result = self._stage(self.camera.frame(item, self._poses.pose_of(item)))
+        self._basis = result.history.basis
         self._broadcaster.sendTransform(self.maker.links(result))
         self.publish(result)
         if self._poses.description != described or not self.health.has_answered:
             self.get_logger().info(f"pose source: {self._poses.description}", throttle_duration_sec=2.0)
 
     def facts(self) -> dict[str, object]:
-        return super().facts() | {"pose_source": self._poses.description}
+        return super().facts() | {"pose_source": self._poses.description, "motion_from": self._basis, "damaged_poses": self._poses.damaged}

@@ -13,13 +13,14 @@ from typing import Any
 from fov_extrapolation_ros.errors import InputError
 from fov_extrapolation_ros.settings import PIPELINE_NODES
 
+TRANSPORT_PROFILE = Path(__file__).with_name("fastdds.xml")
 _HEAVY_STAGES = 3
 
 
 def use_large_transport() -> None:
     """Unless the user has a Fast DDS profile already."""
     if "FASTDDS_DEFAULT_PROFILES_FILE" not in os.environ:
-        os.environ.setdefault("FASTRTPS_DEFAULT_PROFILES_FILE", str(Path(__file__).with_name("fastdds.xml")))
+        os.environ.setdefault("FASTRTPS_DEFAULT_PROFILES_FILE", str(TRANSPORT_PROFILE))
 
 
 @contextmanager

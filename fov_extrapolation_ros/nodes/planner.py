@@ -57,13 +57,12 @@ class PlannerNode(StageNode):
                 self._fresh = None
 
     def waiting_for(self) -> str:
-        withdrawn = "; the map is withdrawn" if self.health.has_answered else ""
-        return f"depth_pose to publish {self.resolve_topic_name('observation')}{withdrawn}"
+        return f"depth_pose to publish {self.resolve_topic_name('observation')}"
 
     def warning(self) -> str:
         fresh = self._fresh
         if fresh is None:
-            return "the input has stopped; the map is withdrawn"
+            return "the input has stopped, so the map is withdrawn" if self.health.has_answered else ""
         if time.monotonic() - self._restarted_s < _NOTICE_S:
             return "the pose was lost or reset; the old map is withdrawn"
         return "" if fresh.has_ground else "no ground is in view"

@@ -39,7 +39,7 @@ class PlayerNode(Node):
             raise InputError("the player has no `source`: give a bag, a KITTI folder, a video, images, or `synthetic`")
         topics = Topics(settings.image_topic, settings.camera_info_topic, settings.odom_topic)
         self._recording = open_recording(settings.source, topics, settings.pose_timeout)
-        self._prepare, self._build = Preparation(settings), RosBuilder()
+        self._prepare, self._build = Preparation(settings, self.get_logger().info), RosBuilder()
         self._replay = Replay(self._build)
         self._broadcasters = {"/tf": TransformBroadcaster(self), "/tf_static": StaticTransformBroadcaster(self)}
         self._streams = {
@@ -60,13 +60,13 @@ class PlayerNode(Node):
                 if before_ns is None:
                     self._await_listeners()
                 elif not film:
-                    gap_s = min(max(raw.stamp_ns - before_ns, 0) / 1e9 or 0.1, _LONGEST_PAUSE_S)
+                    gap_s = min(max(raw.time_ns - before_ns, 0) / 1e9 or 0.1, _LONGEST_PAUSE_S)
                     due = max(due + gap_s / self._settings.rate, time.monotonic())
                     self._stopping.wait(due - time.monotonic())
-                due, before_ns = due or time.monotonic(), raw.stamp_ns
+                due, before_ns = due or time.monotonic(), raw.time_ns
                 self._publish(raw)
-                if film and (messages := self._answers(raw.stamp_ns)):
-                    film.write(compose(messages, unpack, whole.bgr if self._settings.crop < 1 else None), raw.stamp_ns)
+                if film and (messages := self._answers(raw.time_ns)):
+                    film.write(compose(messages, unpack, whole.bgr if self._settings.crop < 1 else None), raw.time_ns)
                 if self._stopping.is_set():
                     break
         self.get_logger().info(f"wrote {self._settings.video}" if film else "the source has ended")
@@ -93,7 +93,7 @@ class PlayerNode(Node):
 
     def _publish(self, raw: RawFrame) -> None:
         if self._clock_stream:
-            self._clock_stream.publish(Clock(clock=self._build.time(raw.stamp_ns)))
+            self._clock_stream.publish(Clock(clock=self._build.time(raw.time_ns)))
         for topic, message in self._replay(raw, self._prepare.calibration_of(raw)):
             if topic in self._broadcasters:
                 self._broadcasters[topic].sendTransform(message.transforms)

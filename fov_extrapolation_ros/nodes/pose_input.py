@@ -9,11 +9,12 @@ from rclpy.node import Node
 from rclpy.time import Time
 from tf2_ros import Buffer, TransformException, TransformListener
 
-from fov_extrapolation_ros.inputs.frames import DEFAULT_CAMERA_FRAME, RobotPose
+from fov_extrapolation_ros.inputs.frames import RobotPose, frame_id_of
 from fov_extrapolation_ros.inputs.pose_source import PoseSource
-from fov_extrapolation_ros.inputs.topics import ODOMETRY_TYPE
+from fov_extrapolation_ros.inputs.topics import POSE_TYPES
 from fov_extrapolation_ros.inputs.transforms import matrix_of, stamp_ns
 from fov_extrapolation_ros.nodes import qos
+from fov_extrapolation_ros.nodes.camera_input import Arrival
 from fov_extrapolation_ros.nodes.subscriptions import MatchedSubscription
 
 
@@ -44,38 +45,38 @@ class LiveTransforms:
 
 class PoseInput:
     def __init__(self, node: Node, timeout_s: float) -> None:
-        self._timeout_s = timeout_s
+        self._timeout_s, self._clock = timeout_s, node.get_clock()
         self._lock = Lock()
         self._answered = False
         self.transforms = LiveTransforms(node)
         self._source = PoseSource(self.transforms)
-        self.odometry = MatchedSubscription(node, "odom", [ODOMETRY_TYPE], self._on_odometry, qos.POSES.depth)
+        self.odometry = MatchedSubscription(node, "odom", POSE_TYPES, self._on_odometry, qos.POSES.depth)
 
     @property
     def description(self) -> str:
         return self._source.description
 
+    @property
+    def damaged(self) -> int:
+        return self._source.damaged
+
     def _on_odometry(self, message: Any) -> None:
         with self._lock:
-            self._source.add_odometry(message)
+            self._source.add_odometry(message, self._clock.now().nanoseconds)
 
-    def has_pose_for(self, image: Any, waited_s: float) -> bool:
+    def has_pose_for(self, arrival: Arrival, waited_s: float) -> bool:
         """Also true when waiting would be in vain. The first image waits for a source, and its mount, to appear."""
         if waited_s >= self._timeout_s:
             return True
-        stamp, frame_id = stamp_ns(image), _frame_of(image)
+        source, at = self._source, (arrival.time_ns, frame_id_of(arrival.image))
         with self._lock:
             if not self._answered:
                 self.transforms.refresh()
-                pose = self._source.at(stamp, frame_id)
-                return pose is not None and pose.mount_is_known and self._source.has_reached(image)
-            return self._source.has_reached(image) or self._source.newest_stamp(frame_id, stamp) is None
+                pose = source.at(*at)
+                return pose is not None and pose.mount_is_known and source.has_reached(*at)
+            return source.has_reached(*at) or source.newest_ns(*at) is None
 
-    def pose_of(self, image: Any) -> RobotPose | None:
+    def pose_of(self, arrival: Arrival) -> RobotPose | None:
         with self._lock:
             self._answered = True
-            return self._source.at(stamp_ns(image), _frame_of(image))
-
-
-def _frame_of(image: Any) -> str:
-    return str(image.header.frame_id.lstrip("/") or DEFAULT_CAMERA_FRAME)
+            return self._source.at(arrival.time_ns, frame_id_of(arrival.image))

@@ -7,9 +7,9 @@ from typing import Any
 from rclpy.node import Node
 
 from fov_extrapolation_ros.inputs.transforms import stamp_ns
+from fov_extrapolation_ros.messages.outputs import OUTPUTS
 from fov_extrapolation_ros.nodes import qos
 from fov_extrapolation_ros.nodes.conversion import message_type
-from fov_extrapolation_ros.messages.outputs import OUTPUTS
 from fov_extrapolation_ros.views.layout import VIDEO_TOPICS
 
 

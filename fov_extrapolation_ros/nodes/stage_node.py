@@ -14,10 +14,11 @@ from fov_extrapolation_ros.errors import InputError
 from fov_extrapolation_ros.inputs.preparation import Preparation
 from fov_extrapolation_ros.messages.outputs import OUTPUTS, OutputMaker
 from fov_extrapolation_ros.nodes import qos
-from fov_extrapolation_ros.nodes.camera_input import CameraInput
+from fov_extrapolation_ros.nodes.camera_input import Arrival, CameraInput
 from fov_extrapolation_ros.nodes.conversion import RosBuilder, message_type
 from fov_extrapolation_ros.nodes.health import SILENCE_S, Health
 from fov_extrapolation_ros.nodes.inbox import Inbox
+from fov_extrapolation_ros.nodes.main import TRANSPORT_PROFILE
 from fov_extrapolation_ros.nodes.parameters import declare_settings
 from fov_extrapolation_ros.nodes.subscriptions import MatchedSubscription
 from fov_extrapolation_ros.settings import Settings
@@ -56,8 +57,8 @@ class StageNode(LifecycleNode):
         """Runs the stage on one item of the inbox, and publishes."""
         raise NotImplementedError
 
-    def on_image(self, image: Any) -> None:
-        self.inbox.put(image)
+    def on_image(self, arrival: Arrival) -> None:
+        self.inbox.put(arrival)
 
     def is_ready(self, item: Any, waited_s: float) -> bool:
         return self.camera.is_calibrated
@@ -79,9 +80,14 @@ class StageNode(LifecycleNode):
         return ""
 
     def facts(self) -> dict[str, object]:
-        return {"dropped": self.inbox.dropped, "device": self.device}
+        return {"dropped": self.inbox.dropped + (self.camera.late if self.inputs else 0), "device": self.device}
 
     def warning(self) -> str:
+        if self.camera.images.is_best_effort and self.camera.lost_share > 0.1:
+            return (
+                f"{self.camera.lost_share:.0%} of the images on {self.camera.images.topic} are lost by its best-effort "
+                f"publisher: make that reliable, or start it with FASTRTPS_DEFAULT_PROFILES_FILE={TRANSPORT_PROFILE}"
+            )
         return ""
 
     def read_topics(self) -> list[str]:
@@ -95,7 +101,7 @@ class StageNode(LifecycleNode):
 
     def on_configure(self, state: LifecycleState) -> TransitionCallbackReturn:
         try:
-            self._prepare = Preparation(self.settings)
+            self._prepare = Preparation(self.settings, self.get_logger().info)
             self.load()
         except Exception as error:  # rclpy would swallow it
             self.failure = str(error) if isinstance(error, InputError) else traceback.format_exc()
@@ -136,9 +142,9 @@ class StageNode(LifecycleNode):
         self.on_deactivate(state)
         return self.on_cleanup(state)
 
-    def _image_came(self, image: Any) -> None:
+    def _image_came(self, arrival: Arrival) -> None:
         self._image_arrived = time.monotonic()
-        self.on_image(image)
+        self.on_image(arrival)
 
     def _work(self) -> None:
         while not self._stopping.is_set():

@@ -1,26 +1,24 @@
-"""ROS 1 and ROS 2 bags, read without ROS."""
+"""ROS 1 and ROS 2 bags as frames, read without ROS."""
 
 import logging
 from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from rosbags.highlevel import AnyReader, AnyReaderError
-from rosbags.typesys import Stores, get_typestore
-
-from fov_extrapolation_ros.errors import InputError
+from fov_extrapolation_ros.errors import DamagedMessageError, InputError
 from fov_extrapolation_ros.inputs.calibration import Calibration, from_camera_info
-from fov_extrapolation_ros.inputs.frames import RawFrame
-from fov_extrapolation_ros.inputs.pixels import DamagedImageError, decode
+from fov_extrapolation_ros.inputs.frames import RawFrame, frame_id_of
+from fov_extrapolation_ros.inputs.pixels import decode
 from fov_extrapolation_ros.inputs.pose_source import PoseSource
-from fov_extrapolation_ros.inputs.topics import IMAGE_TYPES, INFO_TYPE, ODOMETRY_TYPE, info_topic_beside
+from fov_extrapolation_ros.inputs.timeline import Order, Timeline, time_of
+from fov_extrapolation_ros.inputs.topics import IMAGE_TYPES, INFO_TYPE, POSE_TYPES, info_topic_beside
 from fov_extrapolation_ros.inputs.transforms import TransformTree, stamp_ns
+from fov_extrapolation_ros.recordings.bag_files import Bag
 from fov_extrapolation_ros.recordings.recording import Recording
 
-SUFFIXES = {".bag", ".mcap", ".db3"}
 _KITTI_LEFT_COLOUR = "/kitti/camera_color_left/"
 _MAX_WAITING_IMAGES = 64
 _log = logging.getLogger(__name__)
@@ -33,15 +31,6 @@ class Topics:
     image: str = ""
     camera_info: str = ""
     odom: str = ""
-
-
-@contextmanager
-def _reading(path: Path) -> Iterator[AnyReader]:
-    try:
-        with AnyReader([path], default_typestore=get_typestore(Stores.ROS2_JAZZY)) as reader:
-            yield reader
-    except AnyReaderError as error:
-        raise InputError(f"cannot read the bag {path} ({error}): check that it is whole, or reindex it") from error
 
 
 def _choose(role: str, asked: str, candidates: list[str], path: Path) -> str:
@@ -62,7 +51,9 @@ def find_topics(types: dict[str, str], asked: Topics, path: Path) -> Topics:
         return sorted(topic for topic, kind in types.items() if kind in wanted)
 
     images = of_type(*IMAGE_TYPES)
-    # The launch file listens to this camera by default, too.
+    if not asked.image:
+        # A compressed twin is the same camera. KITTI's is the one that the launch file listens to, too.
+        images = [topic for topic in images if not (topic.endswith("/compressed") and topic.rpartition("/")[0] in images)]
     kitti = [] if asked.image else [topic for topic in images if topic.startswith(_KITTI_LEFT_COLOUR)]
     image = _choose("image", asked.image, kitti or images, path)
     if not image:
@@ -70,61 +61,74 @@ def find_topics(types: dict[str, str], asked: Topics, path: Path) -> Topics:
     infos = of_type(INFO_TYPE)
     if not asked.camera_info and (info_topic_beside(image) in infos or len(images) > 1):
         infos = [topic for topic in infos if topic == info_topic_beside(image)]
-    info = _choose("camera_info", asked.camera_info, infos, path)
-    return Topics(image, info, _choose("odom", asked.odom, of_type(ODOMETRY_TYPE), path))
+    # A PoseStamped may be a goal, so it counts only where nothing else tells the pose.
+    poses = of_type(*POSE_TYPES)
+    if not asked.odom:
+        poses = of_type(POSE_TYPES[0]) or [topic for topic in poses if not any(word in topic for word in ("goal", "initial"))]
+    return Topics(image, _choose("camera_info", asked.camera_info, infos, path), _choose("odom", asked.odom, poses, path))
 
 
 def open_bag(path: Path, asked: Topics, pose_timeout_s: float) -> Recording:
-    with _reading(path) as reader:
-        topics = find_topics({c.topic: c.msgtype for c in reader.connections}, asked, path)
-        length = sum(c.msgcount for c in reader.connections if c.topic == topics.image)
-    return Recording(length, lambda: _frames(path, topics, round(pose_timeout_s * 1e9)))
+    bag = Bag(path)
+    topics = find_topics({topic: kind for topic, kind in bag.types.items() if bag.counts[topic]}, asked, path)
+    return Recording(bag.counts[topics.image], lambda: _Listener(bag, topics, round(pose_timeout_s * 1e9)).frames())
 
 
-def _messages(reader: AnyReader, *topics: str) -> Iterator[tuple[str, int, Any]]:
-    if connections := [c for c in reader.connections if c.topic in topics]:
-        for connection, recorded_ns, data in reader.messages(connections):
-            yield connection.topic, recorded_ns, reader.deserialize(data, connection.msgtype)
+class _Listener:
+    """Hears the bag as the nodes would: an image waits until its pose has come."""
 
+    def __init__(self, bag: Bag, topics: Topics, timeout_ns: int) -> None:
+        self._bag, self._topics, self._timeout_ns = bag, topics, timeout_ns
+        self._tree, self._timeline = TransformTree(), Timeline()
+        self._poses = PoseSource(self._tree)
+        self._waiting: deque[tuple[int, Any, Calibration | None]] = deque()
+        self._told: set[str] = set()
+        self._dropped = 0
 
-def _frames(path: Path, topics: Topics, timeout_ns: int) -> Iterator[RawFrame]:
-    """Replays the bag as the nodes would hear it: an image waits until its pose has come."""
-    tree = TransformTree()
-    poses = PoseSource(tree)
-    waiting: deque[tuple[int, Any, Calibration | None]] = deque()
-    told: set[str] = set()
+    def frames(self) -> Iterator[RawFrame]:
+        topics, waiting = self._topics, self._waiting
+        # What is sent once may be recorded late, though it held from the start.
+        infos = (from_camera_info(info, topics.image) for _, _, info in self._bag.messages([topics.camera_info], str))
+        calibration = next(filter(None, infos), None)
+        for _, _, message in islice(self._bag.messages(["/tf_static"], str), _MAX_WAITING_IMAGES):
+            self._tree.add_missing(message.transforms)
 
-    def answer() -> Iterator[RawFrame]:
-        _, image, described = waiting.popleft()
-        stamp, frame_id = stamp_ns(image), image.header.frame_id.lstrip("/")
-        try:
-            bgr = decode(image)
-        except DamagedImageError as error:
-            _log.warning("skipped the image at %.3f s: %s", stamp / 1e9, error)
-            return
-        pose = poses.at(stamp, frame_id)
-        yield RawFrame(stamp, frame_id, bgr, described, pose)
-        if poses.description not in told:
-            told.add(poses.description)
-            _log.info("pose source: %s", poses.description)
-
-    with _reading(path) as reader:
-        calibration = next(
-            (from_camera_info(info, topics.image) for _, _, info in _messages(reader, topics.camera_info)), None
-        )
-        for topic, now_ns, message in _messages(reader, *vars(topics).values(), "/tf", "/tf_static"):
-            while waiting and (now_ns - waiting[0][0] > timeout_ns or len(waiting) > _MAX_WAITING_IMAGES):
-                yield from answer()
+        for topic, now_ns, message in self._bag.messages([*astuple(topics), "/tf", "/tf_static"], self._drop):
+            while waiting and (now_ns - waiting[0][0] > self._timeout_ns or len(waiting) > _MAX_WAITING_IMAGES):
+                yield from self._answer()
             if topic == topics.image:
                 waiting.append((now_ns, message, calibration))
             elif topic == topics.camera_info:
-                calibration = from_camera_info(message, topics.image)
+                calibration = from_camera_info(message, topics.image) or calibration
             elif topic == topics.odom:
-                poses.add_odometry(message)
+                self._poses.add_odometry(message, now_ns)
             else:
                 for link in message.transforms:
-                    tree.add(link, static=topic == "/tf_static")
-            while waiting and waiting[0][0] < now_ns and poses.has_reached(waiting[0][1]):
-                yield from answer()
+                    self._tree.add(link, static=topic == "/tf_static")
+            while waiting and self._poses.has_reached(time_of(waiting[0][1], waiting[0][0]), frame_id_of(waiting[0][1])):
+                yield from self._answer()
         while waiting:
-            yield from answer()
+            yield from self._answer()
+        if self._dropped or self._poses.damaged:
+            _log.warning("dropped %d damaged or late messages in all", self._dropped + self._poses.damaged)
+
+    def _answer(self) -> Iterator[RawFrame]:
+        arrived_ns, image, calibration = self._waiting.popleft()
+        time_ns, frame_id = time_of(image, arrived_ns), frame_id_of(image)
+        try:
+            bgr = decode(image)
+        except DamagedMessageError as error:
+            self._drop(str(error))
+            return
+        if self._timeline.place(time_ns) is Order.LATE:
+            self._drop("an image came after a newer one")
+            return
+        yield RawFrame(stamp_ns(image), frame_id, bgr, calibration, self._poses.at(time_ns, frame_id), arrived_ns)
+        if self._poses.description not in self._told:
+            self._told.add(self._poses.description)
+            _log.info("pose source: %s", self._poses.description)
+
+    def _drop(self, cause: str) -> None:
+        self._dropped += 1
+        if self._dropped.bit_count() == 1:  # the 1st, 2nd, 4th, 8th and so on
+            _log.warning("dropped a message (%d so far): %s", self._dropped, cause)

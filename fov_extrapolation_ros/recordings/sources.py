@@ -6,6 +6,7 @@ from pathlib import Path
 from fov_extrapolation_ros.errors import InputError
 from fov_extrapolation_ros.recordings import bag, images, kitti
 from fov_extrapolation_ros.recordings.bag import Topics
+from fov_extrapolation_ros.recordings.bag_files import bag_files
 from fov_extrapolation_ros.recordings.recording import Recording
 from fov_extrapolation_ros.recordings.synthetic.drive import SyntheticDrive
 from fov_extrapolation_ros.recordings.video import open_video
@@ -23,7 +24,7 @@ def open_recording(
         if match := re.fullmatch(r"synthetic(?::(\d+))?", source):
             return SyntheticDrive(int(match[1] or 0)).recording()
         raise InputError(f"{source} does not exist: give a bag, a KITTI folder, a video, images, or `synthetic`")
-    if (path / "metadata.yaml").is_file() or (path.is_file() and path.suffix in bag.SUFFIXES):
+    if (path / "metadata.yaml").is_file() or bag_files(path):
         return bag.open_bag(path, topics or Topics(), pose_timeout_s)
     if path.is_file():
         return open_video(path)

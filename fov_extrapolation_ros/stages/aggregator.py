@@ -88,8 +88,8 @@ class AggregatorStage:
             runtime = Runtime(settings)
             network = runtime.load(AggregatorNetwork)
             self._synthesiser, self._warps = Synthesiser(network, runtime.compiled), network.architecture["warping"]
-        self._layers: dict[tuple[int, int], tuple[int, Layers]] = {}  # by serial and stamp, with the revision
-        self._latest: tuple[Frame, Layers] | None = None
+        self._layers: dict[int, tuple[int, Layers]] = {}  # by serial, with the revision
+        self._latest: tuple[int, Layers] | None = None
         self._earlier: dict[int, Earlier] = {}
 
     @torch.inference_mode()
@@ -102,7 +102,7 @@ class AggregatorStage:
             )
         strips = Strips(coordinates.narrow, coordinates.wide)
         warps = self._hold(coordinates.keyframes, list(keyframes))
-        self._latest = frame, self._layers_of(frame.bgr, coordinates.scene)
+        self._latest = coordinates.serial, self._layers_of(frame.bgr, coordinates.scene)
         now = Present.of(self._latest[1], strips.in_narrow(self.device))
         past = self._propagate(warps, strips, now)
         if self._synthesiser:
@@ -115,17 +115,16 @@ class AggregatorStage:
         """Keeps the layers of the warps' keyframes, and returns the warps that have any."""
         held = {}
         for warp in warps:
-            key = warp.serial, warp.stamp_ns
-            if versions := [each for each in keyframes if (each.serial, each.stamp_ns) == key]:
+            if versions := [each for each in keyframes if each.serial == warp.serial]:
                 keyframe = next((each for each in versions if each.revision == warp.revision), versions[-1])
-                revision, layers = self._layers.get(key, (-1, None))
-                if layers is None and self._latest and np.array_equal(self._latest[0].bgr, keyframe.bgr):
+                revision, layers = self._layers.get(warp.serial, (-1, None))
+                if layers is None and self._latest and self._latest[0] == keyframe.serial:
                     layers = self._latest[1]
                 if layers is None or revision != keyframe.revision:
                     layers = self._layers_of(keyframe.bgr, keyframe.scene, layers)
-                held[key] = keyframe.revision, layers
+                held[warp.serial] = keyframe.revision, layers
         self._layers = held
-        return [warp for warp in warps if (warp.serial, warp.stamp_ns) in held]
+        return [warp for warp in warps if warp.serial in held]
 
     def _layers_of(self, bgr: np.ndarray, scene: Scene, same_picture: Layers | None = None) -> Layers:
         """A picture is encoded once, however often its scene is refined."""
@@ -151,12 +150,12 @@ class AggregatorStage:
     def _synthesise(self, synthesiser: Synthesiser, coordinates: Coordinates, strips: Strips, now: Present, past: Past) -> Sides:
         earlier, positions = [Earlier.none(now.values)] * 2, [now.positions] * 2
         for slot, warp in zip((1, 0), reversed(coordinates.previous_wide), strict=False):
-            if warp.stamp_ns in self._earlier:
-                earlier[slot], positions[slot] = self._earlier[warp.stamp_ns], strips.in_strip(strips.cut(warp.positions))
+            if warp.serial in self._earlier:
+                earlier[slot], positions[slot] = self._earlier[warp.serial], strips.in_strip(strips.cut(warp.positions))
         result = synthesiser(now, past, earlier, torch.stack(positions, 1))
         # Only what these coordinates vouch for is kept, so nothing outlives a reset.
-        self._earlier = {w.stamp_ns: self._earlier[w.stamp_ns] for w in coordinates.previous_wide[-1:] if w.stamp_ns in self._earlier}
-        self._earlier[coordinates.stamp_ns] = Earlier(result.kept.picture.nan_to_num(), result.kept.hidden.nan_to_num())
+        self._earlier = {w.serial: self._earlier[w.serial] for w in coordinates.previous_wide[-1:] if w.serial in self._earlier}
+        self._earlier[coordinates.serial] = Earlier(result.kept.picture.nan_to_num(), result.kept.hidden.nan_to_num())
         return result.sides
 
 

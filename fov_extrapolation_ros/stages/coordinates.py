@@ -1,6 +1,7 @@
 """FoV-Net's coordinate generation: where each wide pixel lies in each remembered frame."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -15,14 +16,24 @@ from fov_extrapolation_ros.stages.memory import Remembered
 from fov_extrapolation_ros.stages.scene import Warp, working
 
 
+@dataclass(frozen=True)
+class Place:
+    """When and where a frame was taken."""
+
+    serial: int
+    stamp_ns: int
+    time_ns: int
+    world_from_camera: np.ndarray
+
+
 def warps_into_wide(
     memory: Sequence[Remembered],
-    earlier_poses: Sequence[tuple[int, np.ndarray]],
+    earlier: Sequence[Place],
     world_from_camera: np.ndarray,
     narrow: Camera,
     wide: Camera,
 ) -> tuple[tuple[Warp, ...], tuple[Warp, ...]]:
-    """The warps from the keyframes, and from the wide frames with the given stamps and `world_from_camera`."""
+    """The warps from the keyframes, and from the wide frames at the earlier places."""
     if not memory:
         return (), ()
     grid, camera_from_world = working(wide), invert(world_from_camera)
@@ -35,10 +46,10 @@ def warps_into_wide(
     )
     surface = _newest_surface(in_wide, valid)
     previous = []
-    for stamp, world_from_earlier in earlier_poses:
-        pose = camera_from_world @ world_from_earlier
+    for place in earlier:
+        pose = camera_from_world @ place.world_from_camera
         there = reproject(surface, grid, grid, invert(pose))[0][0]
-        previous.append(Warp(0, 0, stamp, pose, there, inside(there)))
+        previous.append(Warp(place.serial, 0, place.stamp_ns, pose, there, inside(there)))
     return keyframes, tuple(previous)
 
 

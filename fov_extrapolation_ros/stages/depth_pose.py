@@ -25,7 +25,7 @@ from fov_extrapolation_ros.inputs.frames import Frame
 from fov_extrapolation_ros.labels import Label
 from fov_extrapolation_ros.settings import Settings
 from fov_extrapolation_ros.stages import depth_filter
-from fov_extrapolation_ros.stages.coordinates import warps_into_wide
+from fov_extrapolation_ros.stages.coordinates import Place, warps_into_wide
 from fov_extrapolation_ros.stages.depth_filter import Evidence
 from fov_extrapolation_ros.stages.memory import Memory, Remembered
 from fov_extrapolation_ros.stages.motion import to_grey
@@ -44,13 +44,14 @@ class History:
     previous_scene: Scene | None = None
     from_previous: np.ndarray = field(default_factory=lambda: np.eye(4))
     basis: str = "nothing"  # of that motion: "odometry" or "images"
-    earlier_poses: tuple[tuple[int, np.ndarray], ...] = ()  # stamp and `world_from_camera` of the last two frames
+    earlier: tuple[Place, ...] = ()  # of the last two frames
 
 
 @dataclass(frozen=True)
 class DepthPose:
     """One frame's result. What costs time is computed when it is first read."""
 
+    serial: int
     frame: Frame
     wide: Camera
     world_from_camera: np.ndarray
@@ -62,14 +63,14 @@ class DepthPose:
     @property
     def velocity(self) -> np.ndarray:
         """Linear (m/s) then angular (rad/s), in the camera's frame."""
-        earlier, motion = self.history.earlier_poses, self.history.from_previous
-        seconds = (self.frame.stamp_ns - earlier[-1][0]) / 1e9 if earlier else 0
+        earlier, motion = self.history.earlier, self.history.from_previous
+        seconds = (self.frame.time_ns - earlier[-1].time_ns) / 1e9 if earlier else 0
         return np.asarray(-np.r_[motion[:3, 3], to_rotation_vector(motion)] / seconds) if seconds > 0 else np.zeros(6)
 
     @property
     def observation(self) -> Observation:
         frame, since_ns = self.frame, self.history.since_ns
-        return Observation(frame.stamp_ns, frame.frame_id, since_ns, frame.camera, self.scene, self.world_from_camera, frame.pose)
+        return Observation(frame.stamp_ns, frame.frame_id, frame.time_ns, since_ns, frame.camera, self.scene, self.world_from_camera, frame.pose)
 
     @cached_property
     def depth_m(self) -> Tensor:
@@ -87,8 +88,8 @@ class DepthPose:
 
     @cached_property
     def coordinates(self) -> Coordinates:
-        warps = warps_into_wide(self.sources, self.history.earlier_poses, self.world_from_camera, self.frame.camera, self.wide)
-        return Coordinates(self.frame.stamp_ns, self.frame.camera, self.wide, self.scene, *warps)
+        warps = warps_into_wide(self.sources, self.history.earlier, self.world_from_camera, self.frame.camera, self.wide)
+        return Coordinates(self.serial, self.frame.stamp_ns, self.frame.checksum, self.frame.camera, self.wide, self.scene, *warps)
 
 
 @dataclass(frozen=True)
@@ -100,11 +101,11 @@ class _Previous:
 
 
 class DepthPoseStage:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, first_serial: int = 1) -> None:
         self._settings = settings
         self.device = choose_device(settings.device)
         self._prior = Networks(settings) if settings.networks else FlatWorld(settings)
-        self._serials = count(1)
+        self._serials = count(first_serial)
         self.reset()
 
     def reset(self) -> None:
@@ -125,12 +126,12 @@ class DepthPoseStage:
 
         wide = frame.camera.widened(self._settings.fov_scale)
         if previous is None or step is None:
-            pose, evidence, history = self._first_pose(frame), Evidence.none(prior), History(frame.stamp_ns)
+            pose, evidence, history = self._first_pose(frame), Evidence.none(prior), History(frame.time_ns)
         else:
             before, motion = previous.result, step.after_from_before
             pose = before.world_from_camera @ invert(motion)
-            earlier_poses = (*before.history.earlier_poses[-1:], (before.frame.stamp_ns, before.world_from_camera))
-            history = History(before.history.since_ns, before.scene, motion, step.basis, earlier_poses)
+            place = Place(before.serial, before.frame.stamp_ns, before.frame.time_ns, before.world_from_camera)
+            history = History(before.history.since_ns, before.scene, motion, step.basis, (*before.history.earlier[-1:], place))
             evidence = depth_filter.carry(previous.evidence, (previous.sight.texture, sight.texture), prior, grid, motion)
             if distance_m(motion) and (views := self._views(pose, previous.typical_depth_m)):
                 evidence = evidence.joined(depth_filter.measure(sight.texture, views, grid, prior, prior_error))
@@ -143,12 +144,12 @@ class DepthPoseStage:
         is_keyframe = self._memory.wants(pose, typical_depth_m)
         if is_keyframe:
             self._memory.refine_newest(scene, pose, grid)
-        sources = self._memory.entries
+        sources, serial = self._memory.entries, next(self._serials)
         if is_keyframe:
-            keyframe = Keyframe(next(self._serials), 0, frame.stamp_ns, frame.bgr, scene)
+            keyframe = Keyframe(serial, 0, frame.stamp_ns, frame.bgr, scene)
             self._memory.add(Remembered(keyframe, pose, sight.texture), frame.camera, wide, typical_depth_m)
         memory = tuple(entry.keyframe for entry in self._memory.entries)
-        result = DepthPose(frame, wide, pose, scene, history, sources, memory)
+        result = DepthPose(serial, frame, wide, pose, scene, history, sources, memory)
         self._previous = _Previous(result, sight, evidence, typical_depth_m)
         return result
 
@@ -165,4 +166,4 @@ class DepthPoseStage:
 
 
 def _continues(before: Frame, frame: Frame) -> bool:
-    return frame.stamp_ns >= before.stamp_ns and frame.camera == before.camera
+    return frame.time_ns >= before.time_ns and frame.camera == before.camera

@@ -47,7 +47,7 @@ class PlannerStage:
         self._world_from_level: np.ndarray | None = None
 
     def __call__(self, seen: Observation) -> Surroundings:
-        if self._previous and (seen.since_ns != self._previous.since_ns or seen.stamp_ns < self._previous.stamp_ns):
+        if self._previous and (seen.since_ns != self._previous.since_ns or seen.time_ns < self._previous.time_ns):
             self._forget()
         self._previous, scene, grid = seen, seen.scene, working(seen.camera)
         view, rays = View(grid, *map(to_array, (scene.inverse_depth, scene.depth_error, scene.labels, scene.moving))), rays_of(grid)
@@ -61,7 +61,7 @@ class PlannerStage:
         if level_from_camera is None:
             return self._published(seen, BODY_FROM_OPTICAL, has_ground=False)
         self._world_from_level = seen.world_from_camera @ invert(level_from_camera)
-        self._map.update(scan(view, rays, level_from_camera, self._settings), self._map_from_level, seen.stamp_ns / 1e9)
+        self._map.update(scan(view, rays, level_from_camera, self._settings), self._map_from_level, seen.time_ns / 1e9)
         return self._published(seen, self._map_from_level @ level_from_camera, ground is not None)
 
     def _published(self, seen: Observation, map_from_camera: np.ndarray, has_ground: bool) -> Surroundings:
@@ -74,7 +74,7 @@ class PlannerStage:
         corner = np.r_[(np.floor(fixed_from_level[:2, 3] / settings.cell_size) - cells // 2) * settings.cell_size, fixed_from_level[2, 3]]
         grid_from_map = rigid(np.eye(3), -corner) @ flattened(fixed_from_level) @ invert(self._map_from_level)
 
-        free = self._map.free_cells(invert(grid_from_map), cells, seen.stamp_ns / 1e9)
+        free = self._map.free_cells(invert(grid_from_map), cells, seen.time_ns / 1e9)
         grid, points = np.where(free, FREE, UNKNOWN).astype(np.int8), self._map.obstacles()
         at = np.floor((grid_from_map[:2, :2] @ points.xyz[:2] + grid_from_map[:2, 3:]) / settings.cell_size).astype(int)
         inside = ((at >= 0) & (at < cells)).all(0)

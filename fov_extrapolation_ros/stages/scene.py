@@ -44,7 +44,8 @@ class Scene:
 class Observation:
     stamp_ns: int
     frame_id: str
-    since_ns: int  # the first stamp after the last start, cut or loss of pose
+    time_ns: int
+    since_ns: int  # the first time after the last start, cut or loss of pose
     camera: Camera
     scene: Scene
     world_from_camera: np.ndarray
@@ -53,7 +54,7 @@ class Observation:
 
 @dataclass(frozen=True)
 class Keyframe:
-    serial: int  # never reused, though stamps are when a bag loops
+    serial: int  # of the frame; never reused, though stamps are when a bag loops
     revision: int  # rises when the scene is refined
     stamp_ns: int
     bgr: np.ndarray
@@ -74,7 +75,9 @@ class Warp:
 
 @dataclass(frozen=True)
 class Coordinates:
+    serial: int
     stamp_ns: int
+    checksum: int
     narrow: Camera
     wide: Camera
     scene: Scene  # of this frame, on the narrow working grid

@@ -122,9 +122,9 @@ def cityscapes(folder: Path, part: str) -> Iterator[Clip]:
     left = "leftImg8bit_sequence" if is_video else "leftImg8bit"
     for city in sorted((folder / left / part).glob("*")):
         files = list_images(city)
-        frames = [(path.stem.split("_")[-3], int(path.stem.split("_")[-2])) for path in files]
-        runs = groupby(range(len(files)), lambda n: (frames[n][0], frames[n][1] - n) if is_video else 0)
-        for _, run in runs:
+        numbers = [path.stem.split("_")[-3:-1] for path in files]  # sequence and frame
+        keys = [(sequence, int(frame) - n) if is_video else None for n, (sequence, frame) in enumerate(numbers)]
+        for _, run in groupby(range(len(files)), keys.__getitem__):
             shots = [_cityscapes_shot(folder, left, files[n].relative_to(folder / left)) for n in run]
             # Only one frame of a sequence has a calibration file.
             described = next((shot for shot in shots if shot.camera != _CITYSCAPES[0]), shots[0])

@@ -84,7 +84,7 @@ def _recorded(path: Path, options: TrainOptions) -> list[Clip]:
             frame = prepare.rectified(raw)
             camera = cache.canonical(frame.camera)
             cache.write_image(folder / f"{n}.jpg", cache.fitted(frame.bgr, camera, cv2.INTER_AREA))
-            frames.append((raw.stamp_ns, astuple(camera), raw.pose.odom_from_camera.tolist() if raw.pose else None))
+            frames.append((raw.time_ns, astuple(camera), raw.pose.odom_from_camera.tolist() if raw.pose else None))
         with new_file(index, replace=True) as staged:
             staged.write_text(json.dumps({"asked": asked, "frames": frames}))
 

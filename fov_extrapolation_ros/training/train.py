@@ -8,6 +8,7 @@ from pathlib import Path
 from accelerate import Accelerator
 
 from fov_extrapolation_ros.errors import InputError
+from fov_extrapolation_ros.models.aggregator import AggregatorNetwork
 from fov_extrapolation_ros.models.pose import PoseNetwork
 from fov_extrapolation_ros.models.scene import SceneNetwork
 from fov_extrapolation_ros.models.stereo import StereoNetwork
@@ -15,7 +16,6 @@ from fov_extrapolation_ros.models.weights import SHIPPED, Network, file_of, iden
 from fov_extrapolation_ros.settings import Checked
 from fov_extrapolation_ros.staging import new_file, refuse_occupied
 from fov_extrapolation_ros.training import pretrained
-from fov_extrapolation_ros.models.aggregator import AggregatorNetwork
 from fov_extrapolation_ros.training.aggregator_task import AggregatorRecipe, AggregatorTask
 from fov_extrapolation_ros.training.episodes import draw_episodes, record
 from fov_extrapolation_ros.training.loop import Loop, start_accelerator
@@ -85,7 +85,7 @@ def _depth(run: _Run) -> None:
     options = run.options
     if not (options.start or options.teacher):
         raise InputError("from scratch, the labels that share the depth's encoder need a teacher: give --teacher")
-    if not any(clip.is_video and len(clip.shots) > 1 or clip.shots[0].partner for clip in run.parts[0]):
+    if not any((clip.is_video and len(clip.shots) > 1) or clip.shots[0].partner for clip in run.parts[0]):
         raise InputError("the data has neither video nor stereo pairs: for a folder of a video's frames, give --hfov")
     targets = run.targets(run.teacher(options.teacher) or run.scene(), tracked=True)
     pose = load_network(PoseNetwork, options.start) if options.start else PoseNetwork()

@@ -6,9 +6,9 @@ from typing import Any
 import cv2
 import numpy as np
 
+from fov_extrapolation_ros.messages.scene import camera_of
 from fov_extrapolation_ros.views import colours
 from fov_extrapolation_ros.views.birds_eye import cloud_picture, grid_picture
-from fov_extrapolation_ros.messages.scene import camera_of
 
 _CAPTIONS = {
     "stereo/left/image": "Input: all that the camera sees",
