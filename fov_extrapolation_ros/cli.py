@@ -1,10 +1,11 @@
 """The `fov-extrapolation` command. Each verb imports its own work, so that `--help` answers at once."""
 
+import json
 import logging
 import signal
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from enum import Enum
 from pathlib import Path
 from typing import Annotated, Any
@@ -13,8 +14,9 @@ import typer
 from typer import Argument, Option
 from typer.core import TyperCommand
 
-from fov_extrapolation_ros.errors import InputError
+from fov_extrapolation_ros.errors import InputError, out_of_memory_advice
 from fov_extrapolation_ros.settings import Settings, describe, load_settings
+from fov_extrapolation_ros.staging import new_file
 from fov_extrapolation_ros.training.options import TrainOptions
 
 app = typer.Typer(
@@ -81,7 +83,9 @@ def run(
     from fov_extrapolation_ros.commands.run import run as run_stages
     from fov_extrapolation_ros.recordings.sources import Topics, open_recording
 
-    settings = load_settings(config, crop=crop, weights=weights, calibration=calibration, hfov=hfov, backend=backend, device=device)
+    settings = load_settings(
+        config, crop=crop, weights=weights, calibration=calibration, hfov=hfov, backend=backend, device=device
+    )
     recording = open_recording(source, Topics(image, camera_info, odom), settings.pose_timeout)
     frames = run_stages(recording, output, settings, topics, video)
     print(f"Wrote {frames} frames to {output}" + (f" and {video}" if video else ""))
@@ -97,7 +101,9 @@ class Extra(str, Enum):
 def stereo(
     images: Annotated[list[Path], Argument(metavar="IMAGE...")],
     output: Output,
-    baseline: Annotated[list[float] | None, Option(help="Metres to the right; repeat it for several views. Default: 0.54.")] = None,
+    baseline: Annotated[
+        list[float] | None, Option(help="Metres to the right; repeat it for several views. Default: 0.54.")
+    ] = None,
     also: Annotated[list[Extra] | None, Option(help="Also write this; may be repeated.")] = None,
     calibration: Calibration = None,
     hfov: Hfov = None,
@@ -136,7 +142,9 @@ class Trained(str, Enum):
 def train(
     network: Trained,
     data: Annotated[list[str], Option(help="KITTI or Cityscapes folders, bags, videos, or `synthetic:SEED`.")],
-    output: Annotated[Path | None, Option(help="Folder for the weights; the same one resumes. Default: runs/NETWORK.")] = None,
+    output: Annotated[
+        Path | None, Option(help="Folder for the weights; the same one resumes. Default: runs/NETWORK.")
+    ] = None,
     minutes: Annotated[float, Option(min=0.01, help="The time budget.")] = TrainOptions.minutes,
     steps: Annotated[int, Option(min=0, help="A budget in steps instead, which makes a run repeatable.")] = 0,
     batch: Annotated[int, Option(min=2, max=1024, help="Samples per step and process.")] = TrainOptions.batch,
@@ -189,7 +197,9 @@ def evaluate(
     baselines: Annotated[bool, Option("--baselines", help="For stereo, also a flat world and a copy.")] = False,
     split: Annotated[Path | None, Option(help="Score only these frames of KITTI raw, in Eigen's format.")] = None,
     fid: Annotated[bool, Option("--fid", help="Also FID, which needs the `fid` extra.")] = False,
-    i3d: Annotated[Path | None, Option(help="Also FVD, with this TorchScript I3D. It is code: trust its source.")] = None,
+    i3d: Annotated[
+        Path | None, Option(help="Also FVD, with this TorchScript I3D. It is code: trust its source.")
+    ] = None,
     backend: Backend = None,
     device: Device = None,
     config: Config = None,
@@ -198,10 +208,65 @@ def evaluate(
     with _extra("train,fid" if fid else "train"):
         from fov_extrapolation_ros.evaluation.evaluate import evaluate as score
 
-        settings = load_settings(config, weights=weights, networks=False if geometry else None, backend=backend, device=device)
+        settings = load_settings(
+            config, weights=weights, networks=False if geometry else None, backend=backend, device=device
+        )
         results = score(data, settings, [part.value for part in only or Part], output, split, baselines, fid, i3d)
     for title, scores in results.items():
         print(title, *(f"  {name:28}{value:9.4g}" for name, value in scores.items()), sep="\n")
+
+
+class Benchmark(str, Enum):
+    stages = "stages"
+    live = "live"
+    soak = "soak"
+
+
+@app.command()
+def bench(
+    mode: Annotated[
+        Benchmark, Argument(help="The stages against eager PyTorch, the ROS graph, or a long drive.")
+    ] = Benchmark.stages,
+    frames: Annotated[int | None, Option(min=10, help="Default: 60, and 10,000 for soak.")] = None,
+    rows: Annotated[int, Option(min=64, max=2160, help="Height of the KITTI-shaped input.")] = 375,
+    json_file: Annotated[Path | None, Option("--json", help="Also write the figures to this new file.")] = None,
+    weights: Weights = None,
+    device: Device = None,
+    config: Config = None,
+) -> None:
+    """Measure speed and memory on the synthetic drive, at crop 0.5 with every output."""
+    from fov_extrapolation_ros.benchmarks import stages
+
+    measure = stages.soak if mode is Benchmark.soak else stages.compare_backends
+    if mode is Benchmark.live:
+        try:
+            from fov_extrapolation_ros.nodes.live_bench import measure_live as measure
+        except ModuleNotFoundError as error:
+            raise InputError(f"the live benchmark needs ROS ({error}): run `source scripts/setup` first") from error
+    settings = load_settings(config, crop=0.5, max_height=rows, weights=weights, device=device)
+    with new_file(json_file) if json_file else nullcontext() as staged:
+        table = measure(settings, frames or (10_000 if mode is Benchmark.soak else 60), rows)
+        if staged:
+            staged.write_text(json.dumps(table, indent=2))
+    for title, row in table.items():
+        print(f"{title:22}", *(f"{name} {value!s:>6}" for name, value in row.items()), sep="  ")
+
+
+@app.command()
+def export(
+    output: Output,
+    width: Annotated[int, Option(min=32, max=4096, help="Of the camera's own pixels, after any crop.")] = 622,
+    height: Annotated[int, Option(min=32, max=2160)] = 375,
+    hfov: Annotated[float, Option(min=1, max=170, help="Their horizontal field of view in degrees.")] = 46.6,
+    weights: Weights = None,
+    config: Config = None,
+) -> None:
+    """Write each network as ONNX, for TensorRT and the like. The defaults are KITTI's at crop 0.5."""
+    from fov_extrapolation_ros.commands.export import export as write_networks
+    from fov_extrapolation_ros.geometry.camera import Camera
+
+    write_networks(Camera.from_hfov(width, height, hfov), load_settings(config, weights=weights), output)
+    print(f"Wrote the networks to {output}")
 
 
 @contextmanager
@@ -221,6 +286,10 @@ def main() -> None:
         app()
     except InputError as error:
         sys.exit(f"error: {error}")
+    except RuntimeError as error:
+        if advice := out_of_memory_advice(error):
+            sys.exit(f"error: {advice}")
+        raise
     except OSError as error:
         sys.exit(f"error: {error}: check the path, its permissions and the free disk space")
 

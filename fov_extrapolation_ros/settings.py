@@ -42,7 +42,11 @@ class Settings(Checked):
     crop: float = setting(1.0, "Share of the image's width that is kept, centred.", (0.1, 1.0))
     max_height: int = setting(480, "Taller images are scaled down to this many rows.", (64, 2160))
     calibration: str = setting("", "A ROS camera calibration YAML, used instead of CameraInfo.")
-    rectify: str = setting("auto", "Whether to undo the lens distortion; `auto` judges by CameraInfo and topic.", choices=("auto", "always", "never"))
+    rectify: str = setting(
+        "auto",
+        "Whether to undo the lens distortion; `auto` judges by CameraInfo and topic.",
+        choices=("auto", "always", "never"),
+    )
     hfov: float = setting(0.0, "Horizontal field of view in degrees, used instead of CameraInfo; 0 is unset.", (0, 170))
     fov_scale: float = setting(2.0, "Width of the wide image over the width of the input.", (1.0, 3.0))
     max_keyframes: int = setting(12, "Earlier frames that the memory holds.", (3, MAX_KEYFRAMES))
@@ -50,20 +54,32 @@ class Settings(Checked):
     camera_pitch: float = setting(0.0, "Degrees that the camera looks down, for the ground-plane guess.", (-45, 90))
     world_frame: str = setting("fov_odom", "The frame of the refined pose, broadcast as a child of the camera's frame.")
     pose_timeout: float = setting(0.6, "Seconds that an image waits for its odometry or TF.", (0.0, 5.0))
-    baseline: float = setting(0.54, "Metres to the right view; negative is to the left. It can change while running.", (-2.0, 2.0))
+    baseline: float = setting(
+        0.54, "Metres to the right view; negative is to the left. It can change while running.", (-2.0, 2.0)
+    )
     map_size: float = setting(40.0, "Metres along each side of the planner's grid.", (1.0, 200.0))
     cell_size: float = setting(0.2, "Metres along each side of its cells.", (0.01, 2.0))
-    obstacle_min_height: float = setting(0.3, "Metres above the ground from which something is an obstacle.", (0.01, 5.0))
-    obstacle_max_height: float = setting(2.2, "Metres above the ground from which the robot fits under it.", (0.05, 20.0))
-    free_timeout: float = setting(3.0, "Seconds after which free space that is out of view is unknown again.", (0.0, 3600.0))
+    obstacle_min_height: float = setting(
+        0.3, "Metres above the ground from which something is an obstacle.", (0.01, 5.0)
+    )
+    obstacle_max_height: float = setting(
+        2.2, "Metres above the ground from which the robot fits under it.", (0.05, 20.0)
+    )
+    free_timeout: float = setting(
+        3.0, "Seconds after which free space that is out of view is unknown again.", (0.0, 3600.0)
+    )
     map_timeout: float = setting(1.0, "Seconds without input after which the map is withdrawn.", (0.1, 3600.0))
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if not _FEWEST_CELLS <= self.map_size / self.cell_size <= _MOST_CELLS:
-            raise InputError(f"`map_size` over `cell_size` is {self.map_size / self.cell_size:.0f}: keep it from {_FEWEST_CELLS} to {_MOST_CELLS}")
+            raise InputError(
+                f"`map_size` over `cell_size` is {self.map_size / self.cell_size:.0f}: keep it from {_FEWEST_CELLS} to {_MOST_CELLS}"
+            )
         if self.obstacle_min_height >= self.obstacle_max_height:
-            raise InputError("`obstacle_min_height` is not below `obstacle_max_height`, so nothing would be an obstacle: lower it")
+            raise InputError(
+                "`obstacle_min_height` is not below `obstacle_max_height`, so nothing would be an obstacle: lower it"
+            )
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """Runs the nodes on SOURCE and writes an MP4 of their outputs."""
 
 import argparse
-import json
 import os
 import signal
 import subprocess
@@ -10,6 +9,7 @@ import time
 from pathlib import Path
 from typing import Any
 
+from fov_extrapolation_ros.nodes.processes import keep_to_this_machine, running
 from fov_extrapolation_ros.settings import PIPELINE_NODES
 
 PACKAGE = "fov_extrapolation_ros"
@@ -24,6 +24,7 @@ def _options() -> dict[str, Any]:
     parser.add_argument("--video", default=str(ROOT / "output" / time.strftime("demo-%Y%m%d-%H%M%S.mp4")))
     parser.add_argument("--hfov", type=float, help="degrees, for a source without calibration")
     parser.add_argument("--calibration", help="a ROS calibration YAML, for a source without one")
+    parser.add_argument("--weights", help="a folder that `train` wrote")
     parser.add_argument("--device", help="auto, cpu or cuda")
     for topic in BAG_TOPICS:
         parser.add_argument(f"--{topic.replace('_', '-')}", help="this topic of a bag, if it has several")
@@ -31,28 +32,12 @@ def _options() -> dict[str, Any]:
     return ({"crop": 0.5} if options["source"].split(":")[0] == "synthetic" else {}) | options
 
 
-def _start(node: str, parameters: dict[str, Any]) -> "subprocess.Popen[bytes]":
-    # JSON is YAML, and its quotes keep text as text.
-    settings = [
-        word
-        for name, value in parameters.items()
-        for word in ("-p", f"{name}:={json.dumps(value, ensure_ascii=False)}")
-    ]
-    return subprocess.Popen([f"{node}_node", "--ros-args", "-r", "__ns:=/fov", *settings])
-
-
 def _run_without_launch(options: dict[str, Any]) -> None:
     shared = {name: value for name, value in options.items() if name not in ("source", "video", *BAG_TOPICS)}
     player = {f"{name}_topic" if name in BAG_TOPICS else name: value for name, value in options.items()}
-    processes = [_start(node, shared) for node in PIPELINE_NODES] + [_start("player", player | {"listeners": 3})]
-    try:
+    with running(dict.fromkeys(PIPELINE_NODES, shared) | {"player": player | {"listeners": 3}}, "/fov") as processes:
         while all(process.poll() is None for process in processes):
             time.sleep(0.2)
-    finally:
-        for process in processes:
-            process.terminate()
-        for process in processes:
-            process.wait()
 
 
 def main() -> None:
@@ -60,10 +45,7 @@ def main() -> None:
     video = Path(options["video"])
     if video.exists():
         sys.exit(f"error: {video} already exists: choose another --video")
-    os.environ["ROS_AUTOMATIC_DISCOVERY_RANGE"] = "LOCALHOST"
-    if os.environ.get("ROS_DISTRO") == "humble":
-        os.environ["ROS_LOCALHOST_ONLY"] = "1"
-    os.environ["ROS_DOMAIN_ID"] = str(20 + os.getpid() % 80)
+    keep_to_this_machine()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         if os.environ.get("ROS_DISTRO"):

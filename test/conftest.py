@@ -5,11 +5,9 @@ import pytest
 import torch
 from hypothesis import settings
 
-# ROS traffic stays on this machine, in a domain of its own.
-os.environ["ROS_AUTOMATIC_DISCOVERY_RANGE"] = "LOCALHOST"
-os.environ["ROS_DOMAIN_ID"] = str(20 + os.getpid() % 80)
-if os.environ.get("ROS_DISTRO") == "humble":
-    os.environ["ROS_LOCALHOST_ONLY"] = "1"
+from fov_extrapolation_ros.nodes.processes import keep_to_this_machine
+
+keep_to_this_machine()
 
 settings.register_profile("seeded", derandomize=True, max_examples=30, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -2,11 +2,11 @@
 
 import os
 import subprocess
-import sys
 import time
 import uuid
 from collections import defaultdict
 from contextlib import contextmanager
+from dataclasses import replace
 
 import rclpy
 from rclpy.executors import SingleThreadedExecutor
@@ -18,6 +18,7 @@ from fov_extrapolation_ros.messages.replay import KINDS, Replay
 from fov_extrapolation_ros.nodes import qos
 from fov_extrapolation_ros.nodes.conversion import RosBuilder, message_type
 from fov_extrapolation_ros.nodes.main import use_large_transport
+from fov_extrapolation_ros.nodes.processes import command_for
 
 PATIENCE_S = 90
 
@@ -44,9 +45,7 @@ class Probe:
                 self.statuses[status.name.split("/")[-1]] = values | {"message": status.message, "level": status.level}
 
     def start(self, executable, **parameters):
-        settings = [word for name, value in parameters.items() for word in ("-p", f"{name}:={value}")]
-        program = f"from fov_extrapolation_ros.nodes.main import {executable}; {executable}()"
-        words = [sys.executable, "-c", program, "--ros-args", "-r", f"__ns:={self.namespace}", *self.own_tf(), *settings]
+        words = command_for(executable, self.namespace, parameters, self.own_tf())
         self.processes.append(subprocess.Popen(words, stderr=subprocess.PIPE, text=True))
         return self.processes[-1]
 
@@ -55,13 +54,16 @@ class Probe:
             profile = qos.KEYFRAMES if topic == "keyframes" else 200
             self.node.create_subscription(message_type(OUTPUTS[topic].kind), topic, self.heard[topic].append, profile)
 
-    def be_a_camera(self, profile=qos.STREAM, image="sensor_msgs/Image"):
-        kinds = KINDS | {"image": image}
+    def be_a_camera(self, profile=qos.STREAM, **kinds):
+        kinds = KINDS | kinds
         self.publishers = {
             topic: self.node.create_publisher(message_type(kinds[topic]), topic, profile)
             for topic in ("image", "camera_info", "odom")
         }
-        self.broadcasters = {"/tf": TransformBroadcaster(self.node), "/tf_static": StaticTransformBroadcaster(self.node)}
+        self.broadcasters = {
+            "/tf": TransformBroadcaster(self.node),
+            "/tf_static": StaticTransformBroadcaster(self.node),
+        }
 
     def await_nodes(self, listeners):
         self.until(lambda: self.publishers["image"].get_subscription_count() >= listeners)
@@ -85,6 +87,19 @@ class Probe:
 
         self.until(lambda: len(answers()) == len(before))
         return answers()
+
+    def step_until_answered(self, raw):
+        """For a node that may not have found this camera yet: the robot stands, and frames keep coming."""
+        before, deadline = (
+            {topic: len(messages) for topic, messages in self.heard.items()},
+            time.monotonic() + PATIENCE_S,
+        )
+        while any(len(self.heard[topic]) == count for topic, count in before.items()):
+            assert time.monotonic() < deadline, f"gave up; the nodes say {self.statuses}"
+            raw = replace(raw, stamp_ns=raw.stamp_ns + 1000)
+            self.send(raw)
+            self.spin(0.5)
+        return self.step(replace(raw, stamp_ns=raw.stamp_ns + 1000))
 
     def call(self, kind, name, request):
         client = self.node.create_client(kind, name)

@@ -31,7 +31,9 @@ FRAMES = range(40, 45)
 @pytest.fixture(scope="module")
 def bag(tmp_path_factory):
     frames = frames_of(FRAMES)
-    return write_bag(tmp_path_factory.mktemp("input") / "my drïve", [*camera_records(frames), *odometry_records(frames)])
+    return write_bag(
+        tmp_path_factory.mktemp("input") / "my drïve", [*camera_records(frames), *odometry_records(frames)]
+    )
 
 
 @pytest.fixture(scope="module")
@@ -79,7 +81,9 @@ def test_only_the_chosen_topics_are_computed(bag, tmp_path, monkeypatch):
 
 def test_a_video_runs_with_a_field_of_view_or_a_calibration_file(clip, tmp_path):
     calibration = tmp_path / "camera.yaml"
-    calibration.write_text("image_width: 960\nimage_height: 288\ncamera_matrix: {data: [500,0,479.5,0,500,143.5,0,0,1]}")
+    calibration.write_text(
+        "image_width: 960\nimage_height: 288\ncamera_matrix: {data: [500,0,479.5,0,500,143.5,0,0,1]}"
+    )
     for name, options, fx in (("a", ["--hfov", 90], 240), ("b", ["--calibration", calibration], 250)):
         assert not command("run", clip, "--output", tmp_path / name, "--topics", "narrow/depth", *options)
         assert [info.p[0] for info in read_bag(tmp_path / name)["/fov/narrow/camera_info"]] == pytest.approx([fx] * 5)

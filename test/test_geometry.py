@@ -26,7 +26,13 @@ def vectors(limit):
 
 motions = st.builds(poses.from_rotation_vector, vectors(0.1), vectors(1.0))
 cameras = st.builds(
-    Camera, st.integers(16, 64), st.integers(16, 48), st.floats(40, 90), st.floats(40, 90), st.floats(5, 15), st.floats(5, 15)
+    Camera,
+    st.integers(16, 64),
+    st.integers(16, 48),
+    st.floats(40, 90),
+    st.floats(40, 90),
+    st.floats(5, 15),
+    st.floats(5, 15),
 )
 
 
@@ -132,7 +138,9 @@ def test_the_flat_world_is_the_true_road(height_m, pitch):
     drive = SyntheticDrive(camera=SMALL.camera, camera_height_m=height_m, pitch_degrees=pitch)
     truth = drive.view(0)
     road = (truth.labels == Label.ROAD) & (truth.depth_m < 10 * height_m)
-    np.testing.assert_allclose(1 / flat_world(drive.camera, height_m, pitch, CPU).numpy()[road], truth.depth_m[road], 1e-3)
+    np.testing.assert_allclose(
+        1 / flat_world(drive.camera, height_m, pitch, CPU).numpy()[road], truth.depth_m[road], 1e-3
+    )
 
 
 def test_true_disparity_gives_the_true_right_view(device):
@@ -144,7 +152,9 @@ def test_true_disparity_gives_the_true_right_view(device):
 
 
 def test_the_synthetic_drive_stops_turns_has_traffic_and_follows_its_seed():
-    assert np.array_equal(SMALL.pose(STOP.start + 1).odom_from_base.round(9), SMALL.pose(STOP.stop).odom_from_base.round(9))
+    assert np.array_equal(
+        SMALL.pose(STOP.start + 1).odom_from_base.round(9), SMALL.pose(STOP.stop).odom_from_base.round(9)
+    )
     assert math.degrees(poses.angle_rad(true_motion(0, 149))) == pytest.approx(90)
     assert view(SMALL, 77).moving.mean() > 0.02
     assert np.array_equal(SyntheticDrive(0, SMALL.camera).view(5).bgr, view(SMALL, 5).bgr)

@@ -93,7 +93,9 @@ def test_the_images_mend_rough_odometry_in_a_turn():
         frames.append(replace(raw, pose=replace(raw.pose, odom_from_base=shaken)))
     steps = [result.depth_pose.history.from_previous for result in run_stages(frames, ["depth_pose"])[1:]]
     truths = [SMALL.pose(index).from_earlier(SMALL.pose(index - 1)) for index in range(105, 114)]
-    errors = [math.degrees(poses.angle_rad(step @ poses.invert(truth))) for step, truth in zip(steps, truths, strict=True)]
+    errors = [
+        math.degrees(poses.angle_rad(step @ poses.invert(truth))) for step, truth in zip(steps, truths, strict=True)
+    ]
     assert np.median(errors) < 0.08  # the odometry's is about 0.45
 
 

@@ -39,7 +39,11 @@ _log = logging.getLogger(__name__)
 
 
 def stereo(
-    inputs: list[Path], output: Path, settings: Settings, baselines_m: Sequence[float] = (), extras: Collection[str] = ()
+    inputs: list[Path],
+    output: Path,
+    settings: Settings,
+    baselines_m: Sequence[float] = (),
+    extras: Collection[str] = (),
 ) -> None:
     """With several baselines, each file's name says which it is for."""
     if missing := next((path for path in inputs if not path.is_file()), None):
@@ -50,7 +54,10 @@ def stereo(
     checked = [replace(settings, baseline=each).baseline for each in baselines_m] or [settings.baseline]
     endings = {f"_{each:+g}m" if len(checked) > 1 else "": each for each in checked}
     assumed = not (settings.calibration or settings.hfov)
-    prepare, stage = Preparation(replace(settings, hfov=ASSUMED_HFOV) if assumed else settings), StereoViewStage(settings)
+    prepare, stage = (
+        Preparation(replace(settings, hfov=ASSUMED_HFOV) if assumed else settings),
+        StereoViewStage(settings),
+    )
 
     def views(raw: RawFrame) -> dict[str, StereoView]:
         view = stage(prepare.rectified(raw))
@@ -65,7 +72,9 @@ def stereo(
         _log.info("assumed KITTI's field of view, %g°: give --hfov or --calibration for another camera", ASSUMED_HFOV)
 
 
-def _write_images(path: Path, folder: Path, views: Callable[[RawFrame], dict[str, StereoView]], kinds: Collection[str]) -> None:
+def _write_images(
+    path: Path, folder: Path, views: Callable[[RawFrame], dict[str, StereoView]], kinds: Collection[str]
+) -> None:
     for ending, view in views(RawFrame(0, "", read_image(path), None)).items():
         np.save(folder / f"{path.stem}_disparity{ending}.npy", to_array(view.disparity_px))
         for kind in kinds:
@@ -79,7 +88,9 @@ def _write_images(path: Path, folder: Path, views: Callable[[RawFrame], dict[str
                 (folder / f"{name}.png").write_bytes(cv2.imencode(".png", _PICTURES[kind](view, 0))[1].tobytes())
 
 
-def _write_videos(path: Path, folder: Path, views: Callable[[RawFrame], dict[str, StereoView]], kinds: Collection[str]) -> None:
+def _write_videos(
+    path: Path, folder: Path, views: Callable[[RawFrame], dict[str, StereoView]], kinds: Collection[str]
+) -> None:
     with ExitStack() as files:
         videos = {}
         for number, raw in enumerate(frames_with_progress(open_video(path))):

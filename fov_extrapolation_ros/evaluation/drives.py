@@ -32,7 +32,9 @@ _SIDES = np.broadcast_to(np.abs(np.arange(_SIZE[0]) + 0.5 - _SIZE[0] / 2) > _SIZ
 _PAST, _SCORED, _STRIDE = 5, 10, 2
 
 
-def _play(shots: Iterable[Shot], settings: Settings, stages: list[str], with_pose: bool = True) -> Iterator[tuple[Shot, Frame, Results]]:
+def _play(
+    shots: Iterable[Shot], settings: Settings, stages: list[str], with_pose: bool = True
+) -> Iterator[tuple[Shot, Frame, Results]]:
     settings = replace(settings, crop=0.5, fov_scale=2.0)
     pipeline, prepare = Pipeline(settings, stages), Preparation(settings)
     for index, shot in enumerate(shots):
@@ -87,7 +89,10 @@ class Stream:
     def _score_picture(self, last_two: list[tuple[WideView, Frame]]) -> None:
         made = [_small(_on_truth(wide.bgr, wide, whole)) for wide, whole in last_two]
         truth, (wide, whole) = [_small(whole.bgr) for _, whole in last_two], last_two[1]
-        scores = {"side_psnr": measures.psnr(made[1][_SIDES], truth[1][_SIDES]), "flicker": measures.flicker(made, truth, _SIDES)}
+        scores = {
+            "side_psnr": measures.psnr(made[1][_SIDES], truth[1][_SIDES]),
+            "flicker": measures.flicker(made, truth, _SIDES),
+        }
         self.wide.add(measures.likeness(made[1], truth[1], choose_device(self.settings.device)) | scores)
         error = (made[1] / 255 - truth[1] / 255)[_SIDES]
         squared, expected = (error**2).mean(1), _small(_on_truth(to_array(wide.uncertainty), wide, whole))[_SIDES]
@@ -96,11 +101,18 @@ class Stream:
             self.curves.setdefault(name, []).append(measures.sparsification(rank, squared))
         self.errors.setdefault("colour", []).append(np.stack([expected, np.abs(error).mean(1)])[:, ::7])
 
-    def _score_depth(self, wide: WideView, whole: Frame, rows: np.ndarray, columns: np.ndarray, truth_m: np.ndarray) -> None:
+    def _score_depth(
+        self, wide: WideView, whole: Frame, rows: np.ndarray, columns: np.ndarray, truth_m: np.ndarray
+    ) -> None:
         depth, expected, source = (
-            _on_truth(to_array(each), wide, whole)[rows, columns] for each in (wide.depth_m, wide.depth_uncertainty, wide.source)
+            _on_truth(to_array(each), wide, whole)[rows, columns]
+            for each in (wide.depth_m, wide.depth_uncertainty, wide.source)
         )
-        parts = {"centre": source == Source.OBSERVED, "remembered": source == Source.REMEMBERED, "sides": source != Source.OBSERVED}
+        parts = {
+            "centre": source == Source.OBSERVED,
+            "remembered": source == Source.REMEMBERED,
+            "sides": source != Source.OBSERVED,
+        }
         scores = {name: measures.depth_error(depth[part], truth_m[part]) for name, part in parts.items()}
         if (centre := parts["centre"]).any():
             scale = np.median(truth_m[centre]) / np.median(depth[centre])
@@ -116,10 +128,19 @@ class Stream:
     def results(self) -> dict[str, Scores]:
         areas = {f"area_{name}": float(np.mean(curves)) for name, curves in self.curves.items()}
         if areas:
-            areas["gap_closed"] = (areas["area_random"] - areas["area_uncertainty"]) / (areas["area_random"] - areas["area_oracle"])
+            areas["gap_closed"] = (areas["area_random"] - areas["area_uncertainty"]) / (
+                areas["area_random"] - areas["area_oracle"]
+            )
         gaps = {f"miscalibration_{name}": gap for name, (_, gap) in self.calibrations().items()}
-        results = {"wide view": self.wide.means(), "uncertainty": areas | gaps, "depth": self.depth.means(), "planner": self.planner.means()}
-        for name, counts in zip(("centre", "sides"), np.sum(self.label_counts, 0) if self.label_counts else (), strict=False):
+        results = {
+            "wide view": self.wide.means(),
+            "uncertainty": areas | gaps,
+            "depth": self.depth.means(),
+            "planner": self.planner.means(),
+        }
+        for name, counts in zip(
+            ("centre", "sides"), np.sum(self.label_counts, 0) if self.label_counts else (), strict=False
+        ):
             results[f"labels, {name}"] = measures.label_scores(counts)
         return results
 
@@ -127,7 +148,11 @@ class Stream:
 def score_clips(clips: list[Clip], settings: Settings, realism: dict[str, Realism]) -> Scores:
     """FoV-Net's protocol: every second frame, a cold start, five frames of past, then ten scored."""
     tally, span = Tally(), _STRIDE * (_PAST + _SCORED)
-    pieces = [clip.shots[start : start + span : _STRIDE] for clip in clips for start in range(0, len(clip.shots) - span + 1, span)]
+    pieces = [
+        clip.shots[start : start + span : _STRIDE]
+        for clip in clips
+        for start in range(0, len(clip.shots) - span + 1, span)
+    ]
     pieces = [piece for piece in pieces if any(shot.is_wanted for shot in piece)]
     for piece in tqdm(pieces, "clips", disable=None):
         made, truth = [], []
@@ -151,9 +176,14 @@ def score_pose(clips: list[Clip], settings: Settings) -> Scores:
         played = _play(tqdm(clip.shots, "pose", disable=None), settings, ["depth_pose"], with_pose=False)
         for (before, _, _), (after, _, results) in pairwise(played):
             if before.odom_from_camera is not None and after.odom_from_camera is not None and results.depth_pose:
-                truth, found = invert(after.odom_from_camera) @ before.odom_from_camera, results.depth_pose.history.from_previous
+                truth, found = (
+                    invert(after.odom_from_camera) @ before.odom_from_camera,
+                    results.depth_pose.history.from_previous,
+                )
                 if (step_m := distance_m(truth)) > 0.1:
                     degrees = math.degrees(angle_rad(invert(truth) @ found))
                     metres = float(np.linalg.norm(truth[:3, 3] - found[:3, 3]))
-                    tally.add({"metres_per_metre": metres / step_m, "degrees": degrees, "degrees_per_metre": degrees / step_m})
+                    tally.add(
+                        {"metres_per_metre": metres / step_m, "degrees": degrees, "degrees_per_metre": degrees / step_m}
+                    )
     return tally.medians()

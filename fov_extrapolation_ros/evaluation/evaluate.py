@@ -31,7 +31,9 @@ def evaluate(
     clips = [clip for path in data for clip in clips_under(path, wanted, "val") if clip.shots[0].baseline_m >= 0]
     videos = [clip for clip in clips if clip.is_video and len(clip.shots) > 1]
     singles = [shot for clip in clips for shot in clip.shots if shot.is_wanted]
-    labelled = [shot for clip in clips if not clip.is_video for shot in clip.shots if shot.labels] or [s for s in singles if s.labels]
+    labelled = [shot for clip in clips if not clip.is_video for shot in clip.shots if shot.labels] or [
+        s for s in singles if s.labels
+    ]
     realism = ({"fid": picture_realism(device)} if fid else {}) | ({"fvd": clip_realism(i3d, device)} if i3d else {})
 
     results: dict[str, Scores] = {}
@@ -49,14 +51,18 @@ def evaluate(
         if "clips" in parts and any(len(clip.shots) >= WARM_UP for clip in videos):
             results["wide view, the paper's protocol"] = score_clips(videos, settings, realism)
         if "pose" in parts:
-            results["pose without odometry"] = score_pose([c for c in videos if c.shots[0].odom_from_camera is not None], settings)
+            results["pose without odometry"] = score_pose(
+                [c for c in videos if c.shots[0].odom_from_camera is not None], settings
+            )
         if "labels" in parts and labelled and settings.networks:
             results["labels"] = score_labels(labelled, settings)
         if "stereo" in parts and (pairs := [shot for shot in singles if shot.partner]):
             results |= score_stereo(pairs, settings, baselines)
         results = {name: scores for name, scores in results.items() if scores}
         if not results:
-            raise InputError(f"nothing to score: give drives of over {WARM_UP} frames, stereo pairs or labelled pictures")
+            raise InputError(
+                f"nothing to score: give drives of over {WARM_UP} frames, stereo pairs or labelled pictures"
+            )
         if folder:
             (folder / "scores.json").write_text(json.dumps(results, indent=2))
     return results

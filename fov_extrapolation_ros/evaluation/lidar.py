@@ -23,7 +23,9 @@ def _moved(a_from_b: np.ndarray, points: np.ndarray) -> np.ndarray:
     return np.asarray(points @ a_from_b[:3, :3].T + a_from_b[:3, 3])
 
 
-def project(scan: np.ndarray, camera_from_lidar: np.ndarray, camera: Camera) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def project(
+    scan: np.ndarray, camera_from_lidar: np.ndarray, camera: Camera
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Row, column and depth of the returns from 1 to 50 m that the camera sees."""
     points = _moved(camera_from_lidar, scan)
     points = points[(points[:, 2] > 1) & (points[:, 2] < 50)]

@@ -90,11 +90,15 @@ def calibration(expected: np.ndarray, actual: np.ndarray) -> tuple[np.ndarray, f
 def flicker(made: list[np.ndarray], truth: list[np.ndarray], where: np.ndarray) -> float:
     """Mean change between two frames, from 0 to 1, after warping by the truth's optical flow and where that holds."""
     before, after = (cv2.cvtColor(each, cv2.COLOR_BGR2GRAY) for each in truth)
-    flow = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM).calc(after, before, np.zeros((*after.shape, 2), np.float32))
+    flow = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM).calc(
+        after, before, np.zeros((*after.shape, 2), np.float32)
+    )
     source = flow + np.dstack(np.meshgrid(*map(np.arange, after.shape[::-1]))).astype(np.float32)
 
     def change(pair: list[np.ndarray]) -> np.ndarray:
-        return np.asarray(np.abs(cv2.remap(pair[0], source[..., 0], source[..., 1], cv2.INTER_LINEAR) / 255 - pair[1] / 255).mean(2))
+        return np.asarray(
+            np.abs(cv2.remap(pair[0], source[..., 0], source[..., 1], cv2.INTER_LINEAR) / 255 - pair[1] / 255).mean(2)
+        )
 
     usable = where & (change(truth) < 0.05)
     return float(change(made)[usable].mean()) if usable.any() else np.nan

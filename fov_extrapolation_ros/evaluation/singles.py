@@ -25,8 +25,18 @@ from fov_extrapolation_ros.training.shots import Shot
 def frame_of(shot: Shot, index: int = 0, max_height: int = Settings.max_height) -> Frame:
     bgr = read_image(shot.image)
     camera = shot.camera.resized(bgr.shape[1], bgr.shape[0]).with_rows(min(len(bgr), max_height))
-    pose = None if shot.odom_from_camera is None else RobotPose("odom", DEFAULT_CAMERA_FRAME, shot.odom_from_camera, np.eye(4))
-    return Frame((index + 1) * PERIOD_NS, DEFAULT_CAMERA_FRAME, cv2.resize(bgr, camera.shape[::-1], interpolation=cv2.INTER_AREA), camera, pose)
+    pose = (
+        None
+        if shot.odom_from_camera is None
+        else RobotPose("odom", DEFAULT_CAMERA_FRAME, shot.odom_from_camera, np.eye(4))
+    )
+    return Frame(
+        (index + 1) * PERIOD_NS,
+        DEFAULT_CAMERA_FRAME,
+        cv2.resize(bgr, camera.shape[::-1], interpolation=cv2.INTER_AREA),
+        camera,
+        pose,
+    )
 
 
 @torch.inference_mode()
@@ -54,10 +64,16 @@ def score_stereo(shots: list[Shot], settings: Settings, baselines: bool) -> dict
     for shot in tqdm(shots, "stereo", disable=None):
         assert shot.partner
         frame, truth = frame_of(shot), frame_of(replace(shot, image=shot.partner)).bgr
-        view, hidden = stage(frame).at(shot.baseline_m), _disoccluded(frame.bgr, truth, frame.camera.fx * shot.baseline_m / 3)
+        view, hidden = (
+            stage(frame).at(shot.baseline_m),
+            _disoccluded(frame.bgr, truth, frame.camera.fx * shot.baseline_m / 3),
+        )
         made = {"stereo": view.right_bgr, "stereo, before the refiner": view.warped_bgr}
         if baselines:
-            made |= {"stereo, flat world": flat(frame).at(shot.baseline_m).right_bgr, "stereo, left image copied": frame.bgr}
+            made |= {
+                "stereo, flat world": flat(frame).at(shot.baseline_m).right_bgr,
+                "stereo, left image copied": frame.bgr,
+            }
         for name, picture in made.items():
             scores = {"psnr": psnr(picture, truth), "disocclusion_psnr": psnr(picture[hidden], truth[hidden])}
             tallies.setdefault(name, Tally()).add(scores | likeness(picture, truth, stage.device))

@@ -35,7 +35,9 @@ class Calibration:
     why_rectified: str = ""  # if set, the reason to think that the pixels are rectified despite the lens
 
     def windowed(self, left: int, top: int, width: int, height: int) -> "Calibration":
-        return self._changed(lambda each: replace(each, width=width, height=height, cx=each.cx - left, cy=each.cy - top))
+        return self._changed(
+            lambda each: replace(each, width=width, height=height, cx=each.cx - left, cy=each.cy - top)
+        )
 
     def resized(self, width: int, height: int) -> "Calibration":
         return self._changed(lambda each: each.resized(width, height))

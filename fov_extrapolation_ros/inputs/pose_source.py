@@ -7,7 +7,7 @@ import numpy as np
 from fov_extrapolation_ros.geometry.poses import BODY_FROM_OPTICAL
 from fov_extrapolation_ros.inputs.frames import RobotPose
 from fov_extrapolation_ros.inputs.timeline import time_of
-from fov_extrapolation_ros.inputs.transforms import PoseTrack, Transforms, chain_to_root, matrix_of
+from fov_extrapolation_ros.inputs.transforms import LATE_NS, PoseTrack, Transforms, chain_to_root, matrix_of
 
 _REACH_NS = 50 * 10**6  # how far a pose is carried past its last sample
 _SILENCE_NS = 10**9  # after which a source is no longer waited for
@@ -33,6 +33,14 @@ class PoseSource:
         self._odom_frame = message.header.frame_id.lstrip("/") or "odom"
         self._base_frame = getattr(message, "child_frame_id", "").lstrip("/") or "base_link"
 
+    def jump_back(self, time_ns: int, camera_frame: str) -> None:
+        """The images have jumped back. Poses that have not yet done so belong to the time before."""
+        if self._odometry.stamps[-1:] > [time_ns + LATE_NS]:
+            self._odometry = PoseTrack()
+        latest = self._transforms.lookup(self._fixed_frame(camera_frame), camera_frame, None)
+        if latest and latest[0] > time_ns + LATE_NS:
+            self._transforms.clear()
+
     def newest_ns(self, near_ns: int, camera_frame: str) -> int | None:
         """The time of the newest pose, or None if no source has spoken lately."""
         if self._odometry.stamps and near_ns - self._odometry.stamps[-1] < _SILENCE_NS:
@@ -41,9 +49,9 @@ class PoseSource:
         return latest[0] if latest and latest[0] and near_ns - latest[0] < _SILENCE_NS else None
 
     def has_reached(self, time_ns: int, camera_frame: str) -> bool:
-        """Whether the poses have caught up. Those from before a loop lie far ahead, and do not count."""
+        """Whether the poses have caught up, so that waiting would gain nothing."""
         newest = self.newest_ns(time_ns, camera_frame)
-        return newest is not None and newest >= time_ns and self._find(time_ns, camera_frame)[0] is not None
+        return newest is not None and newest >= time_ns
 
     def at(self, time_ns: int, camera_frame: str) -> RobotPose | None:
         pose, self.description = self._find(time_ns, camera_frame)
@@ -84,7 +92,9 @@ def _is_body(frame: str) -> bool:
     return frame.split("/")[-1] in _BODY_FRAMES
 
 
-def _looking_forward(odom: str, base: str, odom_from_base: np.ndarray, mount: np.ndarray, camera_frame: str) -> RobotPose:
+def _looking_forward(
+    odom: str, base: str, odom_from_base: np.ndarray, mount: np.ndarray, camera_frame: str
+) -> RobotPose:
     """Drivers often stamp an image with a body frame, such as `camera_link`. The camera then looks along its x."""
     if base == camera_frame:
         has_body_axes = _is_body(base) or (base.endswith("_link") and "optical" not in base)

@@ -58,7 +58,11 @@ class Preparation:
         calibration, asked = calibration.resized(width, height), self._settings.rectify
         why_not = {"auto": calibration.why_rectified, "always": "", "never": "`rectify` is never"}[asked]
         if calibration.lens:
-            self._decision = f"taking the image as rectified already: {why_not}" if why_not else f"rectifying the image ({calibration.lens.model})"
+            self._decision = (
+                f"taking the image as rectified already: {why_not}"
+                if why_not
+                else f"rectifying the image ({calibration.lens.model})"
+            )
         return Calibration(calibration.rectified, None if why_not else calibration.lens)
 
     def rectified(self, raw: RawFrame) -> Frame:
@@ -69,7 +73,9 @@ class Preparation:
         if self._decision != self._told:
             self._told = self._decision
             self._tell(f"{self._decision}; the setting `rectify` overrides that")
-        return Frame(raw.stamp_ns, raw.frame_id or DEFAULT_CAMERA_FRAME, bgr, calibration.rectified, raw.pose, raw.arrived_ns)
+        return Frame(
+            raw.stamp_ns, raw.frame_id or DEFAULT_CAMERA_FRAME, bgr, calibration.rectified, raw.pose, raw.arrived_ns
+        )
 
     def uncropped(self, raw: RawFrame) -> Frame:
         frame = self.rectified(raw)
@@ -105,5 +111,7 @@ def _rectification_maps(lens: Lens, camera: Camera) -> tuple[np.ndarray, np.ndar
     size = (camera.width, camera.height)
     arguments = lens.camera.matrix, np.array(lens.distortion), np.reshape(lens.rectification, (3, 3))
     if lens.model == "equidistant":
-        return cv2.fisheye.initUndistortRectifyMap(arguments[0], arguments[1][:4], arguments[2], camera.matrix, size, cv2.CV_32FC1)
+        return cv2.fisheye.initUndistortRectifyMap(
+            arguments[0], arguments[1][:4], arguments[2], camera.matrix, size, cv2.CV_32FC1
+        )
     return cv2.initUndistortRectifyMap(*arguments, camera.matrix, size, cv2.CV_32FC1)

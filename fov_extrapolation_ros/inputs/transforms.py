@@ -72,6 +72,9 @@ class Transforms(Protocol):
 
     def parents(self) -> dict[str, str]: ...
 
+    def clear(self) -> None:
+        """Fixed links stay, as they are never sent again."""
+
     def lookup(self, target: str, source: str, stamp: int | None) -> tuple[int, np.ndarray] | None:
         """`target_from_source` at the stamp, or the latest for None, with its time: 0 if it never changes."""
 
@@ -96,6 +99,10 @@ class TransformTree:
         else:
             self._links[child] = track = track if isinstance(track, PoseTrack) else PoseTrack()
             track.add(stamp_ns(link), pose)
+
+    def clear(self) -> None:
+        self._links = {child: link for child, link in self._links.items() if not isinstance(link, PoseTrack)}
+        self._parents = {child: self._parents[child] for child in self._links}
 
     def add_missing(self, fixed_links: Iterable[Any]) -> None:
         for link in fixed_links:

@@ -141,10 +141,14 @@ OUTPUTS = {
     "stereo/camera_info": _info("stereo_view", lambda result: (result.frame.camera, result.baseline_m)),
     **{topic: _image(picture) for topic, picture in PICTURES.items()},
     "stereo/disparity": Output("stereo_view", "stereo_msgs/DisparityImage", _disparity),
-    "planner/obstacles": Output("planner", "sensor_msgs/PointCloud2", lambda m, _, result: [cloud_message(m.build, result)]),
+    "planner/obstacles": Output(
+        "planner", "sensor_msgs/PointCloud2", lambda m, _, result: [cloud_message(m.build, result)]
+    ),
     "planner/grid": Output("planner", "nav_msgs/OccupancyGrid", lambda m, _, result: [grid_message(m.build, result)]),
 }
-DEFAULT_TOPICS = [topic for topic in OUTPUTS if not topic.endswith(("_color", "coordinates", "keyframes", "observation"))]
+DEFAULT_TOPICS = [
+    topic for topic in OUTPUTS if not topic.endswith(("_color", "coordinates", "keyframes", "observation"))
+]
 
 
 def with_camera_infos(topics: Iterable[str]) -> list[str]:

@@ -15,7 +15,9 @@ _POINT_FIELD_TYPES = {"u": 6, "f": 7}
 def cloud_message(build: Builder, around: Surroundings) -> Any:
     points = np.rec.fromarrays([*around.obstacles.T, around.labels, around.errors_m], dtype=POINT)
     fields = [
-        build.make("sensor_msgs/PointField", name=name, offset=4 * n, datatype=_POINT_FIELD_TYPES[POINT[n].kind], count=1)
+        build.make(
+            "sensor_msgs/PointField", name=name, offset=4 * n, datatype=_POINT_FIELD_TYPES[POINT[n].kind], count=1
+        )
         for n, name in enumerate(POINT.names or ())
     ]
     return build.make(

@@ -106,7 +106,16 @@ class SceneReader:
     def coordinates(self, message: Any) -> Coordinates:
         narrow, wide = (camera_of(info) for info in (message.narrow, message.wide))
         keyframes, previous = (tuple(map(self._warp, warps)) for warps in (message.keyframes, message.previous_wide))
-        return Coordinates(message.serial, stamp_ns(message), message.checksum, narrow, wide, self.scene(message.scene), keyframes, previous)
+        return Coordinates(
+            message.serial,
+            stamp_ns(message),
+            message.checksum,
+            narrow,
+            wide,
+            self.scene(message.scene),
+            keyframes,
+            previous,
+        )
 
     def observation(self, message: Any) -> Observation:
         world, base, mount = map(_matrix, (message.world_from_camera, message.odom_from_base, message.base_from_camera))

@@ -1,7 +1,6 @@
 """FoV-Net's aggregation network. It predicts corrections to the geometric result, which start at zero."""
 
 from collections.abc import Sequence
-
 from itertools import pairwise
 
 import torch
@@ -56,7 +55,8 @@ class Generator(nn.Module):
             _layer(a, b, 2 if a == PIXEL_CUES else 4, 2) for a, b in zip((PIXEL_CUES, *widths), widths, strict=False)
         )
         self.join = nn.ModuleList(
-            nn.Sequential(_layer(width + more, width, 1), _Residual(width)) for width, more in zip(widths, extra, strict=True)
+            nn.Sequential(_layer(width + more, width, 1), _Residual(width))
+            for width, more in zip(widths, extra, strict=True)
         )
         self.context = nn.Conv2d(sixteenth, sixteenth, 1)
         self.attend = nn.ModuleList(GatedSelfAttention(width, self_attention) for width in (eighth, sixteenth))

@@ -21,7 +21,9 @@ class FrameAttention(nn.Module):
         super().__init__()
         self.own = nn.Sequential(nn.Conv2d(channels, width, 1), nn.ReLU(), nn.Conv2d(width, width, 3, padding=1))
         self.others = nn.Conv2d(width, width, 3, padding=2, dilation=2)
-        self.score = nn.Sequential(nn.ReLU(), nn.Conv2d(width, width, 1), nn.ReLU(), zeroed(nn.Conv2d(width, 2, 3, padding=1)))
+        self.score = nn.Sequential(
+            nn.ReLU(), nn.Conv2d(width, width, 1), nn.ReLU(), zeroed(nn.Conv2d(width, 2, 3, padding=1))
+        )
 
     def forward(self, cues: Tensor, weights: Tensor) -> Tensor:
         """(B, N, C, H, W) and geometry's (B, N, 1, H, W) weights, to (B, N, 2, H, W): a score and a sharpness."""

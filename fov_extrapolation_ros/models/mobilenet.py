@@ -98,7 +98,9 @@ class Encoder(nn.Module):
         return [features[stage] for stage in _TAPPED_STAGES]
 
 
-def convolution(before: int, after: int, kernel: int = 3, stride: int = 1, groups: int = 1, dilation: int = 1) -> nn.Module:
+def convolution(
+    before: int, after: int, kernel: int = 3, stride: int = 1, groups: int = 1, dilation: int = 1
+) -> nn.Module:
     layer = nn.Conv2d(before, after, kernel, stride, dilation * (kernel // 2), dilation, groups, bias=False)
     return nn.Sequential(layer, nn.BatchNorm2d(after), nn.ReLU())
 
@@ -115,7 +117,9 @@ class Decoder(nn.Module):
         self.lateral = nn.ModuleList(convolution(skip, width, 1) for skip, width in zip(skips, widths, strict=True))
         self.narrow = nn.ModuleList(nn.Conv2d(above, width, 1) for width, above in pairwise(widths))
         self.mix = nn.ModuleList(
-            convolution(width, width) if width < 64 else nn.Sequential(convolution(width, width, 5, groups=width), convolution(width, width, 1))
+            convolution(width, width)
+            if width < 64
+            else nn.Sequential(convolution(width, width, 5, groups=width), convolution(width, width, 1))
             for width in widths
         )
 

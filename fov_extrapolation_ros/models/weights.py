@@ -81,7 +81,9 @@ def save_network(network: Network, folder: Path) -> None:
     tensors = {name: values.half() if values.dim() > 1 else values for name, values in network.state_dict().items()}
     if not all(torch.isfinite(values).all() for values in tensors.values()):
         raise InputError(f"training the {network.name} network diverged: lower --learning-rate")
-    write_tensors(file_of(folder, network.name), tensors, {"network": network.name, "architecture": network.architecture})
+    write_tensors(
+        file_of(folder, network.name), tensors, {"network": network.name, "architecture": network.architecture}
+    )
 
 
 def load_network(kind: type[Loaded], folder: Path) -> Loaded:
@@ -93,5 +95,7 @@ def load_network(kind: type[Loaded], folder: Path) -> Loaded:
         network = kind(**metadata["architecture"])
         network.load_state_dict(tensors)
     except (KeyError, TypeError, RuntimeError) as error:
-        raise InputError(f"{path} does not fit this version's {kind.name} network: upgrade, or train it again") from error
+        raise InputError(
+            f"{path} does not fit this version's {kind.name} network: upgrade, or train it again"
+        ) from error
     return network.eval()

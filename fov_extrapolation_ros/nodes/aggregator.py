@@ -88,7 +88,9 @@ class AggregatorNode(StageNode):
             frames = map(self.camera.frame, reversed(arrivals))
             frame = next((each for each in frames if len(arrivals) == 1 or each.checksum == coordinates.checksum), None)
             if frame is None:
-                raise InputError("depth_pose answered an image that this node did not get: give the camera's images stamps")
+                raise InputError(
+                    "depth_pose answered an image that this node did not get: give the camera's images stamps"
+                )
             self.publish(self._stage(frame, self._reader.coordinates(coordinates), self._keyframes.values()))
 
     def waiting_for(self) -> str:

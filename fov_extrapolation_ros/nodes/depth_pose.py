@@ -38,10 +38,8 @@ class DepthPoseNode(StageNode):
 
     def on_image(self, arrival: Arrival) -> None:
         if arrival.follows_jump:
-            # A bag has looped, and TF would refuse everything as too old.
-            self._poses.transforms.buffer.clear()
+            self._poses.jump_back(arrival)
             self.inbox.clear()
-            self._reset_asked.set()
         super().on_image(arrival)
 
     def is_ready(self, item: Any, waited_s: float) -> bool:
@@ -60,4 +58,8 @@ class DepthPoseNode(StageNode):
             self.get_logger().info(f"pose source: {self._poses.description}", throttle_duration_sec=2.0)
 
     def facts(self) -> dict[str, object]:
-        return super().facts() | {"pose_source": self._poses.description, "motion_from": self._basis, "damaged_poses": self._poses.damaged}
+        return super().facts() | {
+            "pose_source": self._poses.description,
+            "motion_from": self._basis,
+            "damaged_poses": self._poses.damaged,
+        }

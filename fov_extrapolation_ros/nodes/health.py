@@ -49,6 +49,9 @@ class Health:
         if now - self._fault[0] < _WINDOW_S:
             level, message = DiagnosticStatus.WARN if recent else DiagnosticStatus.ERROR, self._fault[1]
         elif waiting_for or warning:
-            level, message = DiagnosticStatus.WARN, "; ".join(filter(None, [waiting_for and f"waiting for {waiting_for}", warning]))
+            level, message = (
+                DiagnosticStatus.WARN,
+                "; ".join(filter(None, [waiting_for and f"waiting for {waiting_for}", warning])),
+            )
         pairs = [KeyValue(key=key, value=str(value)) for key, value in (values | facts).items()]
         return DiagnosticStatus(level=level, name=name, message=message, hardware_id=str(facts["device"]), values=pairs)

@@ -29,6 +29,9 @@ class LiveTransforms:
         frames = yaml.load(self.buffer.all_frames_as_yaml(), yaml.BaseLoader) or {}
         self._parents = {frame: facts["parent"] for frame, facts in frames.items()}
 
+    def clear(self) -> None:
+        self.buffer.clear()
+
     def parents(self) -> dict[str, str]:
         return self._parents
 
@@ -63,6 +66,11 @@ class PoseInput:
     def _on_odometry(self, message: Any) -> None:
         with self._lock:
             self._source.add_odometry(message, self._clock.now().nanoseconds)
+
+    def jump_back(self, arrival: Arrival) -> None:
+        with self._lock:
+            self._source.jump_back(arrival.time_ns, frame_id_of(arrival.image))
+            self._answered = False
 
     def has_pose_for(self, arrival: Arrival, waited_s: float) -> bool:
         """Also true when waiting would be in vain. The first image waits for a source, and its mount, to appear."""

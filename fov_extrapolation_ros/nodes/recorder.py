@@ -19,7 +19,9 @@ class Recorder:
         self._changed = Condition()
         self._latest: dict[str, Any] = {}
         for topic in VIDEO_TOPICS:
-            node.create_subscription(message_type(OUTPUTS[topic].kind), topic, partial(self._on_message, topic), qos.STREAM)
+            node.create_subscription(
+                message_type(OUTPUTS[topic].kind), topic, partial(self._on_message, topic), qos.STREAM
+            )
 
     def _on_message(self, topic: str, message: Any) -> None:
         with self._changed:

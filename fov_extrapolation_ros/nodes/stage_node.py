@@ -10,7 +10,7 @@ from rclpy.clock import Clock, ClockType
 from rclpy.lifecycle import LifecycleNode, LifecycleState, TransitionCallbackReturn
 
 from fov_extrapolation_ros.devices import choose_device
-from fov_extrapolation_ros.errors import InputError
+from fov_extrapolation_ros.errors import InputError, out_of_memory_advice
 from fov_extrapolation_ros.inputs.preparation import Preparation
 from fov_extrapolation_ros.messages.outputs import OUTPUTS, OutputMaker
 from fov_extrapolation_ros.nodes import qos
@@ -24,6 +24,10 @@ from fov_extrapolation_ros.nodes.subscriptions import MatchedSubscription
 from fov_extrapolation_ros.settings import Settings
 
 _REMINDER_S = 5.0
+
+
+def _explained(error: Exception) -> str:
+    return str(error) if isinstance(error, InputError) else out_of_memory_advice(error) or traceback.format_exc()
 
 
 class StageNode(LifecycleNode):
@@ -104,7 +108,7 @@ class StageNode(LifecycleNode):
             self._prepare = Preparation(self.settings, self.get_logger().info)
             self.load()
         except Exception as error:  # rclpy would swallow it
-            self.failure = str(error) if isinstance(error, InputError) else traceback.format_exc()
+            self.failure = _explained(error)
             return TransitionCallbackReturn.FAILURE
         self.maker = OutputMaker(RosBuilder(), self.settings.world_frame)
         for topic, output in OUTPUTS.items():
@@ -153,9 +157,8 @@ class StageNode(LifecycleNode):
                     self.answer(taken[1])
                     self.health.answered(taken[0])
             except Exception as error:  # one bad frame must not blind the robot
-                self.health.failed(str(error))
-                cause = str(error) if isinstance(error, InputError) else traceback.format_exc()
-                self.get_logger().error(f"dropped a frame: {cause}", throttle_duration_sec=_REMINDER_S)
+                self.health.failed(out_of_memory_advice(error) or str(error))
+                self.get_logger().error(f"dropped a frame: {_explained(error)}", throttle_duration_sec=_REMINDER_S)
 
     def _match_inputs(self) -> None:
         for each in self.inputs:

@@ -54,12 +54,18 @@ class RollingMap:
         """The cells round the camera's view, and their centres in the level frame."""
         reach_m, camera = self._cells * self._cell_m / 2, seen.camera
         half_width = max(camera.cx, camera.width - camera.cx) / camera.fx * (reach_m + 1)
-        corners = map_from_level[:2] @ np.array([[0, 0, 0, 1], [reach_m, half_width, 0, 1], [reach_m, -half_width, 0, 1]]).T
+        corners = (
+            map_from_level[:2] @ np.array([[0, 0, 0, 1], [reach_m, half_width, 0, 1], [reach_m, -half_width, 0, 1]]).T
+        )
         cells = corners / self._cell_m - self._corner[:, None]
-        (left, bottom), (right, top) = (each.astype(int).clip(0, self._cells) for each in (cells.min(1), cells.max(1) + 1))
+        (left, bottom), (right, top) = (
+            each.astype(int).clip(0, self._cells) for each in (cells.min(1), cells.max(1) + 1)
+        )
         x, y = (
             ((np.arange(low, high) + corner + 0.5) * self._cell_m - origin).astype(np.float32)
-            for low, high, corner, origin in zip((left, bottom), (right, top), self._corner, map_from_level[:2, 3], strict=True)
+            for low, high, corner, origin in zip(
+                (left, bottom), (right, top), self._corner, map_from_level[:2, 3], strict=True
+            )
         )
         cos, sin = map(float, map_from_level[:2, 0])
         return np.s_[bottom:top, left:right], cos * x + sin * y[:, None], cos * y[:, None] - sin * x
@@ -84,7 +90,9 @@ class RollingMap:
         """A cell gains by the surface that stands in it, and less the more that may be misplaced."""
         cells, first, owner = np.unique(cells, return_index=True, return_inverse=True)
         area = np.bincount(owner, points.area_m2, len(cells))
-        error, height = (np.bincount(owner, points.area_m2 * each, len(cells)) / area for each in (points.error_m, points.xyz[2]))
+        error, height = (
+            np.bincount(owner, points.area_m2 * each, len(cells)) / area for each in (points.error_m, points.xyz[2])
+        )
         gain = np.minimum(area / self._cell_m**2, 1) / (1 + (error / (4 * self._cell_m)) ** 2)
         evidence = self._evidence.ravel()
         share = gain / (gain + evidence[cells])
@@ -108,7 +116,9 @@ class RollingMap:
 
     def free_cells(self, map_from_grid: np.ndarray, cells: int, time_s: float) -> np.ndarray:
         """(cells, cells) of a grid whose frame has its origin at the grid's corner. Free keeps clear of any mark."""
-        doubtful = cv2.dilate((self._evidence > _ENOUGH / 3).view(np.uint8), np.ones((2 * _MARGIN_CELLS + 1,) * 2, np.uint8))
+        doubtful = cv2.dilate(
+            (self._evidence > _ENOUGH / 3).view(np.uint8), np.ones((2 * _MARGIN_CELLS + 1,) * 2, np.uint8)
+        )
         free = (self._free_at >= time_s - self._settings.free_timeout) & (doubtful == 0)
         rotation = map_from_grid[:2, :2]
         shift = map_from_grid[:2, 3] / self._cell_m - self._corner + rotation @ [0.5, 0.5] - 0.5

@@ -74,7 +74,11 @@ def scan(view: View, rays: np.ndarray, level_from_camera: np.ndarray, settings: 
     # Ground may rise a little with range, and a wrong depth lifts it too.
     lowest = settings.obstacle_min_height + looks_like_ground * (0.02 * range_m + 2 * view.error * pose[2, 3])
     stands = is_solid & (height > lowest) & (height < settings.obstacle_max_height)
-    is_ground = is_trusted & (np.abs(height) < lowest) & (looks_like_ground | (view.labels == UNKNOWN_LABEL) | (np.abs(height) < lowest / 3))
+    is_ground = (
+        is_trusted
+        & (np.abs(height) < lowest)
+        & (looks_like_ground | (view.labels == UNKNOWN_LABEL) | (np.abs(height) < lowest / 3))
+    )
 
     # Whatever may stand, however doubtful, ends the free space before it.
     clear_m = np.full(_BEARINGS, np.inf, np.float32)

@@ -53,7 +53,9 @@ def find_topics(types: dict[str, str], asked: Topics, path: Path) -> Topics:
     images = of_type(*IMAGE_TYPES)
     if not asked.image:
         # A compressed twin is the same camera. KITTI's is the one that the launch file listens to, too.
-        images = [topic for topic in images if not (topic.endswith("/compressed") and topic.rpartition("/")[0] in images)]
+        images = [
+            topic for topic in images if not (topic.endswith("/compressed") and topic.rpartition("/")[0] in images)
+        ]
     kitti = [] if asked.image else [topic for topic in images if topic.startswith(_KITTI_LEFT_COLOUR)]
     image = _choose("image", asked.image, kitti or images, path)
     if not image:
@@ -64,8 +66,12 @@ def find_topics(types: dict[str, str], asked: Topics, path: Path) -> Topics:
     # A PoseStamped may be a goal, so it counts only where nothing else tells the pose.
     poses = of_type(*POSE_TYPES)
     if not asked.odom:
-        poses = of_type(POSE_TYPES[0]) or [topic for topic in poses if not any(word in topic for word in ("goal", "initial"))]
-    return Topics(image, _choose("camera_info", asked.camera_info, infos, path), _choose("odom", asked.odom, poses, path))
+        poses = of_type(POSE_TYPES[0]) or [
+            topic for topic in poses if not any(word in topic for word in ("goal", "initial"))
+        ]
+    return Topics(
+        image, _choose("camera_info", asked.camera_info, infos, path), _choose("odom", asked.odom, poses, path)
+    )
 
 
 def open_bag(path: Path, asked: Topics, pose_timeout_s: float) -> Recording:
@@ -97,7 +103,7 @@ class _Listener:
             while waiting and (now_ns - waiting[0][0] > self._timeout_ns or len(waiting) > _MAX_WAITING_IMAGES):
                 yield from self._answer()
             if topic == topics.image:
-                waiting.append((now_ns, message, calibration))
+                yield from self._file(now_ns, message, calibration)
             elif topic == topics.camera_info:
                 calibration = from_camera_info(message, topics.image) or calibration
             elif topic == topics.odom:
@@ -105,12 +111,25 @@ class _Listener:
             else:
                 for link in message.transforms:
                     self._tree.add(link, static=topic == "/tf_static")
-            while waiting and self._poses.has_reached(time_of(waiting[0][1], waiting[0][0]), frame_id_of(waiting[0][1])):
+            while waiting and self._poses.has_reached(
+                time_of(waiting[0][1], waiting[0][0]), frame_id_of(waiting[0][1])
+            ):
                 yield from self._answer()
         while waiting:
             yield from self._answer()
         if self._dropped or self._poses.damaged:
             _log.warning("dropped %d damaged or late messages in all", self._dropped + self._poses.damaged)
+
+    def _file(self, arrived_ns: int, image: Any, calibration: Calibration | None) -> Iterator[RawFrame]:
+        order = self._timeline.place(time_of(image, arrived_ns))
+        if order is Order.JUMPED_BACK:
+            while self._waiting:
+                yield from self._answer()
+            self._poses.jump_back(time_of(image, arrived_ns), frame_id_of(image))
+        if order is Order.LATE:
+            self._drop("an image came after a newer one")
+        else:
+            self._waiting.append((arrived_ns, image, calibration))
 
     def _answer(self) -> Iterator[RawFrame]:
         arrived_ns, image, calibration = self._waiting.popleft()
@@ -119,9 +138,6 @@ class _Listener:
             bgr = decode(image)
         except DamagedMessageError as error:
             self._drop(str(error))
-            return
-        if self._timeline.place(time_ns) is Order.LATE:
-            self._drop("an image came after a newer one")
             return
         yield RawFrame(stamp_ns(image), frame_id, bgr, calibration, self._poses.at(time_ns, frame_id), arrived_ns)
         if self._poses.description not in self._told:

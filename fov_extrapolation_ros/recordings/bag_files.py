@@ -31,7 +31,9 @@ class Bag:
         self._is_ros1 = any(".bag" in each.suffixes[-2:] for each in files)
         self._store = get_typestore(Stores.ROS1_NOETIC if self._is_ros1 else Stores.ROS2_JAZZY)
         if "tf2_msgs/msg/TFMessage" not in self._store.types:
-            self._store.register(get_types_from_msg("geometry_msgs/TransformStamped[] transforms", "tf2_msgs/msg/TFMessage"))
+            self._store.register(
+                get_types_from_msg("geometry_msgs/TransformStamped[] transforms", "tf2_msgs/msg/TFMessage")
+            )
         parts = [path] if (path / "metadata.yaml").is_file() and _opens(path) else files
         self._whole = {part: _opens(part) for part in parts}
         self.types, self.counts = {}, Counter()
@@ -61,7 +63,9 @@ class Bag:
             except Exception as error:
                 _log.warning("%s is damaged (%s): using the messages before that place", part.name, error)
 
-    def _records(self, part: Path, is_whole: bool, topics: Collection[str]) -> Iterator[tuple[str, str, int, bytes, Any]]:
+    def _records(
+        self, part: Path, is_whole: bool, topics: Collection[str]
+    ) -> Iterator[tuple[str, str, int, bytes, Any]]:
         if not is_whole:
             deserialize = self._store.deserialize_ros1 if self._is_ros1 else self._store.deserialize_cdr
             yield from ((*record, deserialize) for record in salvaged(part) if record[0] in topics)
@@ -86,5 +90,3 @@ def _opens(path: Path) -> bool:
         raise
     except Exception:
         return False
-
-

@@ -57,7 +57,10 @@ def _ros1_records(file: IO[bytes]) -> Iterator[Record]:
     file.readline(20)
     for header, data in _ros1_unchunked(file):
         if header["op"] == b"\x07":
-            connections[header["conn"]] = header["topic"].decode(), _ros1_fields(data)["type"].decode().replace("/", "/msg/")
+            connections[header["conn"]] = (
+                header["topic"].decode(),
+                _ros1_fields(data)["type"].decode().replace("/", "/msg/"),
+            )
         elif header["op"] == b"\x02":
             seconds, nanoseconds = struct.unpack("<II", header["time"])
             yield *connections[header["conn"]], seconds * 10**9 + nanoseconds, data
@@ -71,7 +74,9 @@ def _ros1_unchunked(file: IO[bytes]) -> Iterator[tuple[dict[str, bytes], bytes]]
         elif (data := _ros1_block(file)) is None:
             return
         elif header["op"] == b"\x05":
-            yield from _ros1_unchunked(io.BytesIO((bz2 if header["compression"] == b"bz2" else lz4.frame).decompress(data)))
+            yield from _ros1_unchunked(
+                io.BytesIO((bz2 if header["compression"] == b"bz2" else lz4.frame).decompress(data))
+            )
         else:
             yield header, data
 

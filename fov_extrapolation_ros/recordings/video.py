@@ -32,7 +32,9 @@ def open_video(path: Path) -> Recording:
             with av.open(location) as container:
                 for n, picture in enumerate(container.decode(video=0)):
                     elapsed_ns = n * PERIOD_NS if picture.pts is None else round(picture.time * 1e9)
-                    bgr = np.ascontiguousarray(np.rot90(picture.to_ndarray(format="bgr24"), round(picture.rotation / 90)))
+                    bgr = np.ascontiguousarray(
+                        np.rot90(picture.to_ndarray(format="bgr24"), round(picture.rotation / 90))
+                    )
                     yield RawFrame(START_NS + elapsed_ns, DEFAULT_CAMERA_FRAME, bgr, None)
         except av.FFmpegError as error:
             raise unreadable(error.strerror) from error

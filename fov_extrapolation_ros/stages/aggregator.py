@@ -147,14 +147,18 @@ class AggregatorStage:
         poses = now.values.new_tensor(np.stack([warp.wide_from_source for warp in warps])[None])
         return propagate([layers for _, layers in self._layers.values()], positions, valid, poses, intrinsics, now)
 
-    def _synthesise(self, synthesiser: Synthesiser, coordinates: Coordinates, strips: Strips, now: Present, past: Past) -> Sides:
+    def _synthesise(
+        self, synthesiser: Synthesiser, coordinates: Coordinates, strips: Strips, now: Present, past: Past
+    ) -> Sides:
         earlier, positions = [Earlier.none(now.values)] * 2, [now.positions] * 2
         for slot, warp in zip((1, 0), reversed(coordinates.previous_wide), strict=False):
             if warp.serial in self._earlier:
                 earlier[slot], positions[slot] = self._earlier[warp.serial], strips.in_strip(strips.cut(warp.positions))
         result = synthesiser(now, past, earlier, torch.stack(positions, 1))
         # Only what these coordinates vouch for is kept, so nothing outlives a reset.
-        self._earlier = {w.serial: self._earlier[w.serial] for w in coordinates.previous_wide[-1:] if w.serial in self._earlier}
+        self._earlier = {
+            w.serial: self._earlier[w.serial] for w in coordinates.previous_wide[-1:] if w.serial in self._earlier
+        }
         self._earlier[coordinates.serial] = Earlier(result.kept.picture.nan_to_num(), result.kept.hidden.nan_to_num())
         return result.sides
 

@@ -75,7 +75,9 @@ def paint(sides: Sides, past: Past, grid: Tensor) -> Tensor:
     grid = grid.expand(len(sides.rest), -1, -1, -1)
     painted = sample(sides.rest, grid, "bicubic")
     for n, layers in enumerate(past.layers):
-        painted = painted + _contribution(layers.image, past.positions[:, n], sides.weights[:, n], past.gain[:, n], grid)
+        painted = painted + _contribution(
+            layers.image, past.positions[:, n], sides.weights[:, n], past.gain[:, n], grid
+        )
     return painted
 
 

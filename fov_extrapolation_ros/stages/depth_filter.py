@@ -100,7 +100,9 @@ def refined(keyframe: Scene, later: Scene, camera: Camera, later_from_keyframe: 
     """The keyframe's depth, replaced where a later frame sees the same surface more surely."""
     positions, expected = reproject(keyframe.inverse_depth, camera, camera, later_from_keyframe)
     back = reproject(later.inverse_depth, camera, camera, np.linalg.inv(later_from_keyframe))[1][0]
-    maps = torch.stack([back, later.depth_error * back / later.inverse_depth, later.moving.float(), later.inverse_depth])
+    maps = torch.stack(
+        [back, later.depth_error * back / later.inverse_depth, later.moving.float(), later.inverse_depth]
+    )
     inverse_depth, error, moving, found = sample(maps[None], positions)[0]
     is_same = (found / expected[0]).log().abs() < 2 * keyframe.depth_error + 0.05
     is_surer = inside(positions)[0] & is_same & (error < keyframe.depth_error) & (moving == 0) & ~keyframe.moving

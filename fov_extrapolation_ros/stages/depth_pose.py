@@ -70,7 +70,16 @@ class DepthPose:
     @property
     def observation(self) -> Observation:
         frame, since_ns = self.frame, self.history.since_ns
-        return Observation(frame.stamp_ns, frame.frame_id, frame.time_ns, since_ns, frame.camera, self.scene, self.world_from_camera, frame.pose)
+        return Observation(
+            frame.stamp_ns,
+            frame.frame_id,
+            frame.time_ns,
+            since_ns,
+            frame.camera,
+            self.scene,
+            self.world_from_camera,
+            frame.pose,
+        )
 
     @cached_property
     def depth_m(self) -> Tensor:
@@ -88,8 +97,12 @@ class DepthPose:
 
     @cached_property
     def coordinates(self) -> Coordinates:
-        warps = warps_into_wide(self.sources, self.history.earlier, self.world_from_camera, self.frame.camera, self.wide)
-        return Coordinates(self.serial, self.frame.stamp_ns, self.frame.checksum, self.frame.camera, self.wide, self.scene, *warps)
+        warps = warps_into_wide(
+            self.sources, self.history.earlier, self.world_from_camera, self.frame.camera, self.wide
+        )
+        return Coordinates(
+            self.serial, self.frame.stamp_ns, self.frame.checksum, self.frame.camera, self.wide, self.scene, *warps
+        )
 
 
 @dataclass(frozen=True)
@@ -116,7 +129,9 @@ class DepthPoseStage:
     @torch.inference_mode()
     def __call__(self, frame: Frame) -> DepthPose:
         grid, image = working(frame.camera), to_planes(frame.bgr, self.device)
-        sight = Sight(frame, to_grey(frame.bgr), self._prior.guess(image, frame.camera), texture(resize(image, grid.shape)))
+        sight = Sight(
+            frame, to_grey(frame.bgr), self._prior.guess(image, frame.camera), texture(resize(image, grid.shape))
+        )
         previous, step = self._previous, None
         if previous and _continues(previous.result.frame, frame):
             step = self._odometer(previous.sight, previous.result.scene, sight, previous.typical_depth_m)
@@ -131,8 +146,12 @@ class DepthPoseStage:
             before, motion = previous.result, step.after_from_before
             pose = before.world_from_camera @ invert(motion)
             place = Place(before.serial, before.frame.stamp_ns, before.frame.time_ns, before.world_from_camera)
-            history = History(before.history.since_ns, before.scene, motion, step.basis, (*before.history.earlier[-1:], place))
-            evidence = depth_filter.carry(previous.evidence, (previous.sight.texture, sight.texture), prior, grid, motion)
+            history = History(
+                before.history.since_ns, before.scene, motion, step.basis, (*before.history.earlier[-1:], place)
+            )
+            evidence = depth_filter.carry(
+                previous.evidence, (previous.sight.texture, sight.texture), prior, grid, motion
+            )
             if distance_m(motion) and (views := self._views(pose, previous.typical_depth_m)):
                 evidence = evidence.joined(depth_filter.measure(sight.texture, views, grid, prior, prior_error))
 

@@ -89,7 +89,9 @@ class Odometer:
         """Otherwise the corners teach the trust. A flat world is too rough a guess to judge by."""
         if isinstance(self._prior, FlatWorld):
             return False
-        guessed, error = (values_at(to_array(each), motion.landmarks) for each in (guess.log_inverse_depth, guess.error))
+        guessed, error = (
+            values_at(to_array(each), motion.landmarks) for each in (guess.log_inverse_depth, guess.error)
+        )
         ratios = np.log(motion.landmarks[:, 2]) - guessed
         self._surprises = self._surprises + 1 if self.trust.is_surprised(ratios) else 0
         if self._surprises > _MOST_SURPRISES:  # a jump does not last, so it is the network that is wrong

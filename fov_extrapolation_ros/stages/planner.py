@@ -50,13 +50,18 @@ class PlannerStage:
         if self._previous and (seen.since_ns != self._previous.since_ns or seen.time_ns < self._previous.time_ns):
             self._forget()
         self._previous, scene, grid = seen, seen.scene, working(seen.camera)
-        view, rays = View(grid, *map(to_array, (scene.inverse_depth, scene.depth_error, scene.labels, scene.moving))), rays_of(grid)
+        view, rays = (
+            View(grid, *map(to_array, (scene.inverse_depth, scene.depth_error, scene.labels, scene.moving))),
+            rays_of(grid),
+        )
         ground = _ground(view, rays)
         level_from_camera = ground
         if self._world_from_level is not None:
             earlier_from_camera = invert(self._world_from_level) @ seen.world_from_camera
             if level_from_camera is None:  # a wall may fill the view; the ground is still where it was
-                level_from_camera = invert(flattened(earlier_from_camera @ invert(BODY_FROM_OPTICAL))) @ earlier_from_camera
+                level_from_camera = (
+                    invert(flattened(earlier_from_camera @ invert(BODY_FROM_OPTICAL))) @ earlier_from_camera
+                )
             self._map_from_level = self._map_from_level @ flattened(earlier_from_camera @ invert(level_from_camera))
         if level_from_camera is None:
             return self._published(seen, BODY_FROM_OPTICAL, has_ground=False)
@@ -71,7 +76,10 @@ class PlannerStage:
         # The map lies flat in the grid, turned and shifted so that the camera stands where the odometry says.
         level_from_camera = invert(self._map_from_level) @ map_from_camera
         fixed_from_level = fixed_from_camera @ invert(level_from_camera)
-        corner = np.r_[(np.floor(fixed_from_level[:2, 3] / settings.cell_size) - cells // 2) * settings.cell_size, fixed_from_level[2, 3]]
+        corner = np.r_[
+            (np.floor(fixed_from_level[:2, 3] / settings.cell_size) - cells // 2) * settings.cell_size,
+            fixed_from_level[2, 3],
+        ]
         grid_from_map = rigid(np.eye(3), -corner) @ flattened(fixed_from_level) @ invert(self._map_from_level)
 
         free = self._map.free_cells(invert(grid_from_map), cells, seen.time_ns / 1e9)

@@ -42,7 +42,9 @@ class FlatWorld:
     def guess(self, image: Tensor, camera: Camera) -> Guess:
         settings = self._settings
         values = flat_world(working(camera), settings.camera_height, settings.camera_pitch, self._device).log()
-        return Guess(values, torch.full_like(values, WORST_ERROR), torch.full_like(values, UNKNOWN_LABEL, dtype=torch.uint8))
+        return Guess(
+            values, torch.full_like(values, WORST_ERROR), torch.full_like(values, UNKNOWN_LABEL, dtype=torch.uint8)
+        )
 
     def motion(self, before: Guess, after: Guess, camera: Camera) -> np.ndarray | None:
         return None
@@ -65,7 +67,9 @@ class Networks:
         grid = working(camera)
         columns, rows = pixel_grid(grid.shape, before.error.device)
         rays = torch.stack([(columns - grid.cx) / grid.fx, (rows - grid.cy) / grid.fy])
-        motion = to_array(self._pose(before.seen, after.seen, rays[None], before.log_inverse_depth.exp()[None, None])[0].float())
+        motion = to_array(
+            self._pose(before.seen, after.seen, rays[None], before.log_inverse_depth.exp()[None, None])[0].float()
+        )
         return from_rotation_vector(motion[:3], motion[3:])
 
 

@@ -41,7 +41,11 @@ class Synthesis:
 
 
 def _reduced(maps: Tensor, factor: int) -> Tensor:
-    return F.avg_pool2d(maps.flatten(0, -4), factor).unflatten(0, maps.shape[:-3]) if maps.dim() > 4 else F.avg_pool2d(maps, factor)
+    return (
+        F.avg_pool2d(maps.flatten(0, -4), factor).unflatten(0, maps.shape[:-3])
+        if maps.dim() > 4
+        else F.avg_pool2d(maps, factor)
+    )
 
 
 def _enlarged(maps: Tensor, like: Tensor) -> Tensor:
@@ -51,7 +55,9 @@ def _enlarged(maps: Tensor, like: Tensor) -> Tensor:
 class Synthesiser:
     def __init__(self, network: AggregatorNetwork, compiled: Callable[[Any], Any] = lambda module: module) -> None:
         self._network = network
-        self._pyramid, self._attention, self._generator = map(compiled, (network.pyramid, network.attention, network.generator))
+        self._pyramid, self._attention, self._generator = map(
+            compiled, (network.pyramid, network.attention, network.generator)
+        )
 
     def encode(self, colour: Tensor) -> tuple[Tensor, ...]:
         return tuple(each.float() for each in self._pyramid(colour))
@@ -79,7 +85,9 @@ class Synthesiser:
 
         labels = now.labels.where(now.observed, recalled_labels(past, blended))[:, None, ::2, ::2]
         one_hot = (labels == torch.arange(len(Label), device=labels.device)[:, None, None]).float()
-        cues = torch.cat([*_pixel_cues(now, past, blended), 4 * candidates[:, 2:].flatten(1, 2), 3 * before[:, :, 3]], 1)
+        cues = torch.cat(
+            [*_pixel_cues(now, past, blended), 4 * candidates[:, 2:].flatten(1, 2), 3 * before[:, :, 3]], 1
+        )
         detail, smooth, logits, hidden = self._generator(
             cues, torch.cat([features[0], one_hot], 1), features[1], torch.cat([features[2], hidden], 1)
         )
@@ -109,7 +117,9 @@ class Synthesiser:
         values, valid, labels = past.values[..., 1::2, 1::2], past.valid[..., 1::2, 1::2], past.labels[..., 1::2, 1::2]
         own_scores = scores[..., 1::2, 1::2]
         weights = weights_of(own_scores / 3, valid)
-        mean = (weights[:, :, None] * values).sum(1).where(~now.observed[:, None, 1::2, 1::2], now.values[..., 1::2, 1::2])
+        mean = (
+            (weights[:, :, None] * values).sum(1).where(~now.observed[:, None, 1::2, 1::2], now.values[..., 1::2, 1::2])
+        )
         apart = values - mean[:, None]
         cues = [
             valid, weights, own_scores / 8, 5 * apart[:, :, :3].abs().mean(2), 3 * apart[:, :, 3].clamp(-1, 1), values[:, :, 4],

@@ -89,7 +89,9 @@ class AggregatorTask(Task):
 
     def calibrate(self, held_out: dict[str, float]) -> None:
         if held_out:
-            ratios = [held_out[f"{kind}_error_score"] / held_out[f"{kind}_expected_score"] for kind in ("colour", "depth")]
+            ratios = [
+                held_out[f"{kind}_error_score"] / held_out[f"{kind}_expected_score"] for kind in ("colour", "depth")
+            ]
             self.network.calibration.copy_(torch.tensor(ratios).nan_to_num(1).clamp(0.5, 2))
 
     def batches(self, held_out: bool, size: int, random: np.random.Generator) -> Iterator[Batch]:
@@ -101,7 +103,9 @@ class AggregatorTask(Task):
             while True:
                 episode = episodes[random.integers(len(episodes))]
                 for index, row in enumerate(np.load(episode.file, mmap_mode="r")[:length]):
-                    yield {name: np.array(row[name]) for name in row.dtype.names} | {"wide": episode.wide(index, self._targets)}
+                    yield {name: np.array(row[name]) for name in row.dtype.names} | {
+                        "wide": episode.wide(index, self._targets)
+                    }
                 length = LONGEST
 
         places = [frames() for _ in range(size)]
@@ -127,13 +131,20 @@ class AggregatorTask(Task):
         large = torch.cat([painted[..., :MARGIN], large_truth[..., MARGIN:]], 3)
         made, outside = resize(large, _STRIPS.shape), ~now.observed[:, None]
 
-        terms = self._colour_terms(result, (made, truth), (large, large_truth), outside) | _scene_terms(result, batch, outside[:, 0], self.network.calibration[1])
+        terms = self._colour_terms(result, (made, truth), (large, large_truth), outside) | _scene_terms(
+            result, batch, outside[:, 0], self.network.calibration[1]
+        )
         if self._recipe.recurrence:
             truths = stream.truths or [truth] * 2
             terms |= self._motion_terms(made, truth, earlier, truths, positions[:, -2:], has_earlier, outside)
             stream.earlier = [earlier[1], Earlier(result.kept.picture, result.kept.hidden.detach())]
             stream.truths = [truths[1], truth]
-        return terms, [made, truth, 3 * result.sides.uncertainty[:, None], result.sides.log_inverse_depth[:, None] / 4 + 1.2]
+        return terms, [
+            made,
+            truth,
+            3 * result.sides.uncertainty[:, None],
+            result.sides.log_inverse_depth[:, None] / 4 + 1.2,
+        ]
 
     def _advance(self, batch: Batch) -> _Stream:
         index, device = batch["index"], batch["index"].device
@@ -148,14 +159,22 @@ class AggregatorTask(Task):
             stream.frames[name][torch.arange(len(index), device=device), index] = values
         return stream
 
-    def _propagated(self, batch: Batch, stream: _Stream, synthesiser: Synthesiser, positions: Tensor) -> tuple[Present, Past]:
+    def _propagated(
+        self, batch: Batch, stream: _Stream, synthesiser: Synthesiser, positions: Tensor
+    ) -> tuple[Present, Past]:
         device = positions.device
         wanted = torch.cat([batch["keyframes"], batch["index"][:, None]], 1).T
-        image, depth, marks = (each[torch.arange(wanted.shape[1], device=device), wanted] for each in stream.frames.values())
+        image, depth, marks = (
+            each[torch.arange(wanted.shape[1], device=device), wanted] for each in stream.frames.values()
+        )
         scene = Scene(*depth.float().unbind(2), *marks.unbind(2))
         every = Layers.of(stream.look.coloured(planes(image)), scene)
-        features = [each.unflatten(0, wanted.shape) for each in synthesiser.encode(every.smooth[:, :, :3].flatten(0, 1))]
-        maps = [each.repeat_interleave(2, 1).unbind() for each in (every.image, every.smooth, every.discrete, *features)]
+        features = [
+            each.unflatten(0, wanted.shape) for each in synthesiser.encode(every.smooth[:, :, :3].flatten(0, 1))
+        ]
+        maps = [
+            each.repeat_interleave(2, 1).unbind() for each in (every.image, every.smooth, every.discrete, *features)
+        ]
         layers = [Layers(*each[:3], each[3:]) for each in zip(*maps, strict=True)]
 
         now = Present.of(layers[-1], _STRIPS.in_narrow(device).repeat(wanted.shape[1], 1, 1, 1))
@@ -163,7 +182,9 @@ class AggregatorTask(Task):
         valid = (bits & 1).flatten(-2).bool()
         if not self._recipe.warping:
             positions, valid = now.positions[:, None].expand_as(positions), now.observed[:, None].expand_as(valid)
-        return now, propagate(layers[:-1], positions, valid, _per_strip(batch["poses"]), _per_strip(batch["intrinsics"]), now)
+        return now, propagate(
+            layers[:-1], positions, valid, _per_strip(batch["poses"]), _per_strip(batch["intrinsics"]), now
+        )
 
     def _colour_terms(
         self, result: Synthesis, small: tuple[Tensor, Tensor], large: tuple[Tensor, Tensor], outside: Tensor
@@ -196,11 +217,16 @@ class AggregatorTask(Task):
     ) -> dict[str, Tensor]:  # fmt: skip
         """The earlier frames are first warped onto this one."""
         made_before, true_before = (
-            [sample(each[:, :3], positions[:, n]).where(has_earlier[:, n], own.detach()) for n, each in enumerate(before)]
+            [
+                sample(each[:, :3], positions[:, n]).where(has_earlier[:, n], own.detach())
+                for n, each in enumerate(before)
+            ]
             for own, before in ((made, [each.picture for each in earlier]), (truth, truths))
         )
         flicker = F.avg_pool2d((made - made_before[1]) - (truth - true_before[1]), 3, 1, 1).abs()
-        fooled, judged = self.motion_judge(torch.cat([*made_before, made], 1), torch.cat([*true_before, truth], 1), outside.float())
+        fooled, judged = self.motion_judge(
+            torch.cat([*made_before, made], 1), torch.cat([*true_before, truth], 1), outside.float()
+        )
         return {
             "steadiness": self._recipe.steadiness * losses.masked_mean(flicker, outside & has_earlier[:, 1]),
             "temporal": self._recipe.adversarial * fooled,

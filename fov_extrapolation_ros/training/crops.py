@@ -33,7 +33,9 @@ class Crop:
         return cls.placed(whole, shape, across, down, float(np.clip(left, 0, 1)), random.random())
 
     @classmethod
-    def placed(cls, whole: Camera, shape: tuple[int, int], across: float, down: float, left: float, top: float) -> "Crop":
+    def placed(
+        cls, whole: Camera, shape: tuple[int, int], across: float, down: float, left: float, top: float
+    ) -> "Crop":
         """Zoomed by `across` and `down`; `left` and `top` are shares of the room that this leaves."""
         x = left * (shape[1] - across * whole.width) + (across - 1) / 2
         y = top * (shape[0] - down * whole.height) + (down - 1) / 2

@@ -49,7 +49,9 @@ def draw_episodes(clips: list[Clip], count: int, seed: int, folder: Path, varied
         clip, place = videos.draw(random)
         stride = int(random.choice([1, 2, 3], p=[0.58, 0.35, 0.07])) if varied else 1
         start = int(np.clip(place - stride * LONGEST // 2, 0, max(0, len(clip.shots) - stride * LONGEST)))
-        episodes.append(_episode(clip.shots[start + random.integers(stride) :: stride][:LONGEST], random, folder, varied))
+        episodes.append(
+            _episode(clip.shots[start + random.integers(stride) :: stride][:LONGEST], random, folder, varied)
+        )
     for _ in range(sum(len(each.shots) for each in episodes) // 10):
         clip, place = anything.draw(random)
         episodes.append(_episode(clip.shots[place : place + 1], random, folder, varied))
@@ -124,7 +126,9 @@ def _geometry(result: DepthPose) -> dict[str, np.ndarray]:
 
 
 def _truth(result: DepthPose, shot: Shot, crop: Crop, targets: Targets) -> dict[str, np.ndarray]:
-    measured, taught = (torch.tensor(crop.parallax(read(shot))) for read in (targets.measured_parallax, targets.taught_parallax))
+    measured, taught = (
+        torch.tensor(crop.parallax(read(shot))) for read in (targets.measured_parallax, targets.taught_parallax)
+    )
     labels = torch.tensor(crop.labels(targets.labels(shot)))
     inverse_depth = parallax_target(measured[None], taught[None], labels[None])[0, 0] / crop.camera.fx
     strips, shape = Strips(result.frame.camera, result.wide), working(result.wide).shape

@@ -75,7 +75,9 @@ class Loop:
         torch.manual_seed(int(np.random.default_rng(seed).integers(2**31)))
         model, optimiser = accelerator.prepare(task, self._optimiser)
         pinned = accelerator.device.type == "cuda"
-        batches = iter(DataLoader(_Stream(task, options.batch, seed), None, num_workers=options.workers, pin_memory=pinned))
+        batches = iter(
+            DataLoader(_Stream(task, options.batch, seed), None, num_workers=options.workers, pin_memory=pinned)
+        )
         bar = tqdm(desc=self._name, total=100, unit="%", disable=None if accelerator.is_main_process else True)
         started, saved_s = time.monotonic() - self._spent_s, self._spent_s
         recent: list[dict[str, torch.Tensor]] = []
@@ -106,7 +108,9 @@ class Loop:
     @torch.no_grad()
     def _report(self, training: dict[str, float], progress: float) -> None:
         held_out, pictures = [], []
-        for batch in islice(self._task.eval().batches(True, self._options.batch, np.random.default_rng(0)), self._task.held_out_batches):
+        for batch in islice(
+            self._task.eval().batches(True, self._options.batch, np.random.default_rng(0)), self._task.held_out_batches
+        ):
             terms, pictures = self._task(send_to_device(batch, self._accelerator.device), progress)
             held_out.append(terms)
         self._task.calibrate(_means(held_out))
@@ -125,7 +129,9 @@ class Loop:
         tensors = {f"task.{name}": values for name, values in self._trained_state().items()}
         for index, state in self._optimiser.state_dict()["state"].items():
             tensors |= {f"optimiser.{index}.{name}": values for name, values in state.items()}
-        write_tensors(self._checkpoint, tensors, {"step": self._step, "spent_s": self._spent_s, "history": self._history})
+        write_tensors(
+            self._checkpoint, tensors, {"step": self._step, "spent_s": self._spent_s, "history": self._history}
+        )
 
     def _resume(self) -> None:
         tensors, facts = read_tensors(self._checkpoint)

@@ -21,7 +21,9 @@ def warped(view: Tensor, motion: Tensor, inverse_depth: Tensor, intrinsics: Tens
     # Rodrigues' formula to second order, which is exact enough between neighbouring frames.
     first = torch.cross(turn, rays, dim=1)
     points = rays + first + torch.cross(turn, first, dim=1) / 2 + shift * inverse_depth
-    pixels = points[:, :2] / points[:, 2:].clamp(min=0.05) * intrinsics[:, :2, None, None] + intrinsics[:, 2:, None, None]
+    pixels = (
+        points[:, :2] / points[:, 2:].clamp(min=0.05) * intrinsics[:, :2, None, None] + intrinsics[:, 2:, None, None]
+    )
     positions = normalised(pixels, view.shape)
     return sample(view, positions), inside(positions)[:, None]
 
@@ -32,7 +34,9 @@ def reprojection_loss(
     """`views` is (V, N, 3, H, W), `motions` (V, N, 6) and `present` (V, N)."""
     count, absent = len(views), ~present[..., None, None, None]
     images, flat = image.repeat(count, 1, 1, 1), views.flatten(0, 1)
-    moved, lands = warped(flat, motions.flatten(0, 1), inverse_depth.repeat(count, 1, 1, 1), intrinsics.repeat(count, 1))
+    moved, lands = warped(
+        flat, motions.flatten(0, 1), inverse_depth.repeat(count, 1, 1, 1), intrinsics.repeat(count, 1)
+    )
     errors = photometric_error(moved, images).masked_fill(~lands, _UNUSABLE).unflatten(0, (count, -1))
     best = errors.masked_fill(absent, _UNUSABLE).amin(0)
     # The auto-mask drops pixels that match better unmoved, such as a car that keeps pace.

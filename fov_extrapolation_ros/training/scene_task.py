@@ -78,7 +78,13 @@ class SupervisedTask(Task):
             "depth_score": losses.masked_mean((measured / log_parallax.exp() - 1).abs().clamp(max=1), measured > 8),
             "labels_score": losses.masked_mean(predicted == labels, labels != UNKNOWN_LABEL),
         }
-        pictures = [image, log_parallax / 5, target.clamp(min=1).log() / 5, 3 * expected, predicted[:, None] / len(Label)]
+        pictures = [
+            image,
+            log_parallax / 5,
+            target.clamp(min=1).log() / 5,
+            3 * expected,
+            predicted[:, None] / len(Label),
+        ]
         return terms, pictures, log_parallax, expected
 
 
@@ -126,7 +132,9 @@ class MotionTask(SupervisedTask):
         look = Look.draw(len(image), image.device, self.training)
         terms, pictures, log_parallax, _ = self.supervise(batch, look)
         inverse_depth = log_parallax.exp() / intrinsics[:, :1, None, None]
-        views, measured, present = (x.transpose(0, 1) for x in (planes(batch["views"]), batch["motions"], batch["present"]))
+        views, measured, present = (
+            x.transpose(0, 1) for x in (planes(batch["views"]), batch["motions"], batch["present"])
+        )
         predicted = self._predict_motions(image, views[:2], inverse_depth.detach(), intrinsics, look)
 
         # Tracked motion is the more exact and, with odometry, in metres. The network's serves where tracking failed.
@@ -143,7 +151,9 @@ class MotionTask(SupervisedTask):
         terms["translation"] = losses.masked_mean(miss[..., 3:], is_tracked[:2, :, 3:])
         return terms, pictures
 
-    def _predict_motions(self, image: Tensor, views: Tensor, inverse_depth: Tensor, intrinsics: Tensor, look: Look) -> Tensor:
+    def _predict_motions(
+        self, image: Tensor, views: Tensor, inverse_depth: Tensor, intrinsics: Tensor, look: Look
+    ) -> Tensor:
         side = 1 - 2 * look.is_mirrored[:, 0, 0].float()
         rays = look.mirrored(rays_of(intrinsics, WINDOW))
         rays[:, 0] *= side[..., None]

@@ -104,7 +104,9 @@ class StereoTask(Task):
         terms = {"warped_psnr_score": _psnr(warped, wanted)}
         pictures = [own, log_parallax[: 2 * count] / 5, warped, wanted]
         if predictor_learns:
-            maps = [torch.cat([batch["left"][name], batch["single"][name]]) for name in ("measured", "taught", "labels")]
+            maps = [
+                torch.cat([batch["left"][name], batch["single"][name]]) for name in ("measured", "taught", "labels")
+            ]
             supervised = torch.cat([log_parallax[:count], other_look.mirrored(log_parallax[2 * count :])])
             terms["matching"] = recipe.matching * losses.parallax_loss(supervised, losses.parallax_target(*maps))
         if phase < 3:
@@ -132,7 +134,9 @@ class StereoTask(Task):
         return terms, [*pictures, final, doubt, 1 - consistency]
 
     def _likeness(self, view: Tensor, wanted: Tensor) -> Tensor:
-        return self._recipe.colour * (view - wanted).abs().mean() + self._recipe.gradient * _gradient_error(view, wanted)
+        return self._recipe.colour * (view - wanted).abs().mean() + self._recipe.gradient * _gradient_error(
+            view, wanted
+        )
 
 
 def _gradient_error(view: Tensor, wanted: Tensor) -> Tensor:

@@ -96,7 +96,10 @@ class Targets:
             for shot, bgr in zip(shots, cache.in_parallel(self.image, shots, workers, "teaching"), strict=True):
                 predicted = _predict_whole(teacher, to_planes(bgr, device))
                 sureness, labels = predicted[1:].max(0)
-                maps = to_array(predicted[0].exp()), to_array(labels.where(sureness > _SURE_LABEL, UNKNOWN_LABEL).byte())
+                maps = (
+                    to_array(predicted[0].exp()),
+                    to_array(labels.where(sureness > _SURE_LABEL, UNKNOWN_LABEL).byte()),
+                )
                 if writing:
                     writing.result()
                 writing = writer.submit(self._write_taught, shot, *maps)

@@ -109,23 +109,36 @@ def _stereo(run: _Run) -> None:
 def _aggregator(run: _Run) -> None:
     options, recipe = run.options, read_recipe(AggregatorRecipe, run.options.recipe)
     if not any(clip.is_video and len(clip.shots) > 3 for clip in run.parts[0]):
-        raise InputError("the data has no video: add drives to --data or, for a folder of a video's frames, give --hfov")
+        raise InputError(
+            "the data has no video: add drives to --data or, for a folder of a video's frames, give --hfov"
+        )
     weights = options.weights or SHIPPED
     scene = load_network(SceneNetwork, weights)
-    targets, folder = run.targets(run.teacher(options.teacher) or scene), options.cache_folder / f"episodes-{identity(scene)}"
+    targets, folder = (
+        run.targets(run.teacher(options.teacher) or scene),
+        options.cache_folder / f"episodes-{identity(scene)}",
+    )
     episodes = [
         draw_episodes(run.parts[0], recipe.episodes, options.seed, folder, varied=True),
         draw_episodes(run.parts[1], max(2, recipe.episodes // 12), options.seed, folder, varied=False),
     ]
     with run.accelerator.local_main_process_first():
         record(episodes[0] + episodes[1], weights, targets, options.workers)
-    network = load_network(AggregatorNetwork, options.start) if options.start else AggregatorNetwork(**recipe.architecture())
+    network = (
+        load_network(AggregatorNetwork, options.start) if options.start else AggregatorNetwork(**recipe.architecture())
+    )
     if any(network.architecture[name] != wanted for name, wanted in recipe.architecture().items()):
         raise InputError("an ablation changes the network, so it cannot start from trained weights: add --from-scratch")
     run.fit(AggregatorTask(network, episodes, targets, recipe), "aggregator")
 
 
-_TRAINERS: dict[str, Callable[[_Run], None]] = {"aggregator": _aggregator, "teacher": _teacher, "labels": _labels, "depth": _depth, "stereo": _stereo}
+_TRAINERS: dict[str, Callable[[_Run], None]] = {
+    "aggregator": _aggregator,
+    "teacher": _teacher,
+    "labels": _labels,
+    "depth": _depth,
+    "stereo": _stereo,
+}
 
 
 def train(network: str, options: TrainOptions) -> None:

@@ -20,7 +20,9 @@ def grid_picture(grid: np.ndarray, rows: int) -> np.ndarray:
     return cv2.circle(picture, (rows // 2, rows // 2), 3, (200, 110, 0), -1, cv2.LINE_AA)
 
 
-def cloud_picture(bgr: np.ndarray, depth_m: np.ndarray, camera: Camera, shape: tuple[int, int], background: int) -> np.ndarray:
+def cloud_picture(
+    bgr: np.ndarray, depth_m: np.ndarray, camera: Camera, shape: tuple[int, int], background: int
+) -> np.ndarray:
     """Seen from above and behind the camera."""
     coarse = camera.with_rows(min(camera.height, shape[0]))
     bgr, depth_m = (cv2.resize(each, coarse.shape[::-1], interpolation=cv2.INTER_NEAREST) for each in (bgr, depth_m))

@@ -40,7 +40,9 @@ def compose(messages: Mapping[str, Any], unpack: Callable[[Any], np.ndarray], tr
         _cell(panels[name], _CAPTIONS[name], scale, own_columns if name == "wide/image" else 0) for name in order[:8]
     ]
     grid, camera = messages["planner/grid"], camera_of(messages["wide/camera_info"])
-    cloud = cloud_picture(pictures["wide/image"], pictures["wide/depth"], camera, (_MAP_ROWS, _PANEL_WIDTH), _BACKGROUND)
+    cloud = cloud_picture(
+        pictures["wide/image"], pictures["wide/depth"], camera, (_MAP_ROWS, _PANEL_WIDTH), _BACKGROUND
+    )
     above = grid_picture(np.reshape(grid.data, (grid.info.height, grid.info.width)), _MAP_ROWS)
     side_m = grid.info.width * grid.info.resolution
     cells.append(_cell(cloud, "The wide view as a cloud, from above and behind", 1, 0))

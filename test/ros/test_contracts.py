@@ -21,7 +21,13 @@ BUILD = RosBuilder()
 
 @pytest.mark.parametrize(
     ("encoding", "shape", "element"),
-    [("bgr8", (3, 5, 3), "u1"), ("mono8", (3, 5), "u1"), ("32FC1", (3, 5), "f4"), ("32FC2", (3, 5, 2), "f4"), ("16UC2", (3, 5, 2), "u2")],
+    [
+        ("bgr8", (3, 5, 3), "u1"),
+        ("mono8", (3, 5), "u1"),
+        ("32FC1", (3, 5), "f4"),
+        ("32FC2", (3, 5, 2), "f4"),
+        ("16UC2", (3, 5, 2), "u2"),
+    ],
 )
 def test_images_pass_through_the_bridge(encoding, shape, element):
     values = np.arange(np.prod(shape)).reshape(shape).astype(element)
@@ -67,8 +73,11 @@ def test_tf_interpolates_chains_and_keeps_fixed_links_when_cleared(probe):
     assert transforms.parents() == {"camera": "base", "base": "odom"}
     found = transforms.lookup("odom", "camera", second + second // 4)[1]
     np.testing.assert_allclose(found, interpolate(np.eye(4), end, 0.25) @ mount, atol=1e-9)
-    assert (transforms.lookup("odom", "camera", None)[0], transforms.lookup("base", "camera", None)[0]) == (2 * second, 0)
+    assert (transforms.lookup("odom", "camera", None)[0], transforms.lookup("base", "camera", None)[0]) == (
+        2 * second,
+        0,
+    )
     assert transforms.lookup("odom", "camera", 3 * second) is transforms.lookup("odom", "moon", None) is None
-    transforms.buffer.clear()
+    transforms.clear()
     assert transforms.lookup("odom", "camera", None) is None
     np.testing.assert_allclose(transforms.lookup("base", "camera", second)[1], mount, atol=1e-9)

@@ -24,7 +24,8 @@ from fov_extrapolation_ros.settings import PIPELINE_NODES
 
 @pytest.mark.launch_test
 @launch_testing.parametrize(
-    "arguments", [{}, {"single_process": "true", "namespace": "robot/front", "image": "/a/image_rect", "use_sim_time": "true"}]
+    "arguments",
+    [{}, {"single_process": "true", "namespace": "robot/front", "image": "/a/image_rect", "use_sim_time": "true"}],
 )
 def generate_test_description(arguments):
     path = f"{get_package_share_directory('fov_extrapolation_ros')}/launch/pipeline.launch.py"

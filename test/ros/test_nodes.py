@@ -1,9 +1,11 @@
 """The real nodes, in processes of their own, over real DDS."""
 
+import array
 import signal
 import time
 from dataclasses import replace
 
+import cv2
 import numpy as np
 import pytest
 
@@ -11,8 +13,11 @@ pytest.importorskip("rclpy", reason="needs ROS 2: run scripts/test")
 
 from lifecycle_msgs.msg import State, Transition
 from lifecycle_msgs.srv import ChangeState, GetState
+from rcl_interfaces.srv import SetParameters
+from rclpy.parameter import Parameter
 from rclpy.qos import qos_profile_sensor_data
 from rclpy.time import Time
+from sensor_msgs.msg import CompressedImage
 from std_srvs.srv import Empty
 from support import KITTI_SIZED, camera_records, command, frames_of, odometry_records, pixels, read_bag, write_bag
 from tf2_ros import Buffer, TransformListener
@@ -31,7 +36,7 @@ def remembered_share(answers):
 
 def test_the_nodes_publish_what_run_writes(probe, tmp_path):
     for node in PIPELINE_NODES:
-        probe.start(node, crop=0.5)
+        probe.start(node, crop=0.5, map_timeout=60.0)
     frames = frames_of(range(40, 46), KITTI_SIZED)
     bag = write_bag(tmp_path / "in", [*camera_records(frames), *odometry_records(frames)])
     assert not command("run", bag, "--output", tmp_path / "out", "--crop", 0.5, "--topics", *OUTPUTS)
@@ -43,14 +48,18 @@ def test_the_nodes_publish_what_run_writes(probe, tmp_path):
     for n, raw in enumerate(frames):
         answers = probe.step(raw)
         assert np.array_equal(unpack(answers["wide/image"])[:, 311:-311], raw.bgr[:, 310:-310])
-        assert list(answers["wide/camera_info"].p) == pytest.approx([721.5, 0, 610.6, 0, 0, 721.5, 172.9, 0, 0, 0, 1, 0])
+        assert list(answers["wide/camera_info"].p) == pytest.approx(
+            [721.5, 0, 610.6, 0, 0, 721.5, 172.9, 0, 0, 0, 1, 0]
+        )
         assert answers["stereo/right/camera_info"].p[3] == pytest.approx(-721.5 * 0.54)
         for topic, picture in PICTURES.items():
             image, info = answers[topic], answers[info_topic_beside(topic)]
             assert (image.encoding, image.width, image.height) == (picture.encoding, info.width, info.height)
             assert image.header.frame_id == info.header.frame_id == raw.frame_id
             live, offline = unpack(image), pixels(written[f"/fov/{topic}"][n])
-            close = np.isclose(live, offline, rtol=0.02, atol=3 if live.dtype == np.uint8 and live.ndim == 3 else 0.01, equal_nan=True)
+            close = np.isclose(
+                live, offline, rtol=0.02, atol=3 if live.dtype == np.uint8 and live.ndim == 3 else 0.01, equal_nan=True
+            )
             assert close.mean() > 0.99, topic
         pose = answers["odometry"].pose.pose
         np.testing.assert_allclose(matrix_of(pose.position, pose.orientation), raw.pose.odom_from_camera, atol=0.08)
@@ -98,11 +107,7 @@ def test_a_restarted_aggregator_has_the_whole_memory(probe):
     first.kill()
     probe.start("aggregator", crop=0.5)
     first.wait()
-    probe.spin(0.5)
-    probe.statuses.clear()
-    probe.until(lambda: "aggregator" in probe.statuses)
-    probe.spin(1)
-    assert remembered_share(probe.step(frames_of([44])[0])) > 0.9 * before > 0.15
+    assert remembered_share(probe.step_until_answered(frames_of([44])[0])) > 0.9 * before > 0.15
 
 
 def test_a_node_activates_itself_obeys_the_lifecycle_and_ends_cleanly(probe):
@@ -110,7 +115,9 @@ def test_a_node_activates_itself_obeys_the_lifecycle_and_ends_cleanly(probe):
     probe.be_a_camera()
     probe.listen("stereo/left/image")
     probe.await_nodes(1)
-    assert probe.call(GetState, "stereo_view/get_state", GetState.Request()).current_state.id == State.PRIMARY_STATE_ACTIVE
+    assert (
+        probe.call(GetState, "stereo_view/get_state", GetState.Request()).current_state.id == State.PRIMARY_STATE_ACTIVE
+    )
 
     def change(*transitions):
         for each in transitions:
@@ -153,3 +160,94 @@ def test_a_wrong_parameter_ends_a_node_with_one_line(probe, executable, paramete
     assert process.wait(60) == 1
     (line,) = process.stderr.read().splitlines()
     assert cause in line
+
+
+def test_the_baseline_changes_while_running(probe):
+    probe.start("stereo_view")
+    probe.be_a_camera()
+    probe.listen("stereo/right/camera_info", "stereo/disparity")
+    probe.await_nodes(1)
+    first, second = frames_of([40, 40])
+    before = probe.step(first)["stereo/disparity"]
+    wanted = [
+        Parameter(name, value=value).to_parameter_msg()
+        for name, value in (("baseline", -0.27), ("baseline", 9.0), ("crop", 0.5))
+    ]
+    results = probe.call(SetParameters, "stereo_view/set_parameters", SetParameters.Request(parameters=wanted)).results
+    assert [result.successful for result in results] == [True, False, False]
+    after = probe.step(replace(second, stamp_ns=second.stamp_ns + 1))
+    assert after["stereo/right/camera_info"].p[3] == pytest.approx(0.27 * before.f)
+    np.testing.assert_allclose(unpack(after["stereo/disparity"].image), -0.5 * unpack(before.image), rtol=1e-4)
+
+
+def test_the_map_is_withdrawn_when_the_input_stops(probe):
+    probe.start("pipeline", crop=0.5, map_timeout=2.0)
+    probe.be_a_camera()
+    probe.listen("planner/grid", "planner/obstacles")
+    probe.await_nodes(3)
+    answers = [probe.step(raw) for raw in frames_of(range(36, 42))][-1]
+    assert {0, 100} <= set(answers["planner/grid"].data) and answers["planner/obstacles"].width > 0
+    probe.until(
+        lambda: set(probe.heard["planner/grid"][-1].data) == {-1} and not probe.heard["planner/obstacles"][-1].width
+    )
+    probe.until(lambda: "the map is withdrawn" in probe.statuses["planner"]["message"])
+
+
+def test_compressed_images_zero_stamps_and_damage_between_them(probe):
+    probe.start("pipeline", crop=0.5)
+    probe.be_a_camera(image="sensor_msgs/CompressedImage")
+    probe.listen("wide/image", "wide/source")
+    probe.await_nodes(3)
+
+    def compressed(cut):
+        def change(topic, message):
+            message.header.stamp = Time().to_msg()
+            if topic != "image":
+                return message
+            data = array.array("B", cv2.imencode(".png", unpack(message))[1].tobytes()[:cut])
+            return CompressedImage(header=message.header, format="png", data=data)
+
+        return change
+
+    for n, raw in enumerate(frames_of(range(38, 44), pose=None)):
+        if n == 3:
+            probe.send(raw, change=compressed(30))
+            probe.until(lambda: probe.statuses.get("depth_pose", {}).get("refused") == "1")
+        answers = probe.step(replace(raw, stamp_ns=0), change=compressed(None))
+        assert np.array_equal(unpack(answers["wide/image"])[:, 120:360], raw.bgr[:, 120:360])
+    assert remembered_share(answers) > 0.1
+
+
+def test_a_hundred_kitti_frames_all_arrive_and_lost_ones_are_reported(probe):
+    probe.start("depth_pose", crop=0.5)
+    probe.be_a_camera(qos_profile_sensor_data)
+    probe.await_nodes(1)
+    raw = frames_of([40], KITTI_SIZED, pose=None)[0]
+
+    def play(numbers, is_lost):
+        for n in numbers:
+            probe.send(replace(raw, stamp_ns=raw.stamp_ns + n * 10**8), without=["image"] * is_lost(n))
+            probe.spin(0.05)
+
+    def counted():
+        return sum(int(probe.statuses.get("depth_pose", {}).get(name, 0)) for name in ("frames", "dropped"))
+
+    probe.until(
+        lambda: (
+            [
+                each.qos_profile.reliability
+                for each in probe.node.get_subscriptions_info_by_topic(f"{probe.namespace}/image")
+            ]
+            == [qos_profile_sensor_data.reliability]
+        )
+    )
+    play(range(40), lambda n: n % 2)
+    probe.until(lambda: "make that reliable" in probe.statuses.get("depth_pose", {}).get("message", ""))
+
+    for publisher in probe.publishers.values():
+        probe.node.destroy_publisher(publisher)
+    probe.be_a_camera()
+    probe.spin(3)
+    before = counted()
+    play(range(40, 140), lambda n: False)
+    probe.until(lambda: counted() == before + 100)

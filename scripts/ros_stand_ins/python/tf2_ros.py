@@ -22,21 +22,15 @@ class Buffer:
     def __init__(self) -> None:
         self._lock = Lock()
         self._tree = TransformTree()
-        self._fixed: dict[str, TransformStamped] = {}
 
     def add(self, message: TFMessage, static: bool) -> None:
         with self._lock:
             for link in message.transforms:
                 self._tree.add(link, static)
-                if static:
-                    self._fixed[link.child_frame_id] = link
 
     def clear(self) -> None:
-        """Fixed links stay, as they are never sent again."""
         with self._lock:
-            self._tree = TransformTree()
-            for link in self._fixed.values():
-                self._tree.add(link, static=True)
+            self._tree.clear()
 
     def all_frames_as_yaml(self) -> str:
         with self._lock:

@@ -1,0 +1,90 @@
+"""The stages without ROS: the tuned path beside eager PyTorch, and a long soak."""
+
+import resource
+import time
+from collections import defaultdict
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import torch
+from tqdm import tqdm
+
+from fov_extrapolation_ros.benchmarks.frames import hardware, street, to_and_fro
+from fov_extrapolation_ros.devices import choose_device
+from fov_extrapolation_ros.inputs.frames import Frame
+from fov_extrapolation_ros.inputs.preparation import Preparation
+from fov_extrapolation_ros.settings import Settings
+from fov_extrapolation_ros.stages.aggregator import AggregatorStage
+from fov_extrapolation_ros.stages.depth_pose import DepthPoseStage
+from fov_extrapolation_ros.stages.planner import PlannerStage
+from fov_extrapolation_ros.stages.stereo_view import StereoViewStage
+
+Table = dict[str, dict[str, object]]
+
+
+class _Timed:
+    """Each stage's time includes bringing its full-size outputs to the host."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._stages = (
+            DepthPoseStage(settings),
+            AggregatorStage(settings),
+            StereoViewStage(settings),
+            PlannerStage(settings),
+        )
+        self.milliseconds: dict[str, list[float]] = defaultdict(list)
+
+    def _lap(self, name: str, *outputs: object) -> None:
+        for output in outputs:
+            if isinstance(output, torch.Tensor):
+                output.cpu()
+        started, self._started = self._started, time.perf_counter()
+        self.milliseconds[name].append(1e3 * (self._started - started))
+
+    def __call__(self, frame: Frame) -> None:
+        depth_pose, aggregator, stereo_view, planner = self._stages
+        self._started = first = time.perf_counter()
+        scene = depth_pose(frame)
+        self._lap("depth_pose", scene.coordinates, scene.depth_m, scene.rigid_flow_px)
+        wide = aggregator(frame, scene.coordinates, [each.keyframe for each in scene.sources])
+        self._lap(
+            "aggregator", wide.bgr, wide.uncertainty, wide.source, wide.depth_m, wide.depth_uncertainty, wide.labels
+        )
+        stereo = stereo_view(frame)
+        self._lap("stereo_view", stereo.right_bgr, stereo.confidence, stereo.disparity_px)
+        self._lap("planner", planner(scene.observation))
+        self.milliseconds["whole frame"].append(1e3 * (self._started - first))
+
+
+def compare_backends(settings: Settings, frames: int, rows: int) -> Table:
+    """The two take turns on each frame, so that both meet the same load on the machine."""
+    runs = {backend: _Timed(replace(settings, backend=backend)) for backend in ("auto", "eager")}
+    prepare, warm_up, device = Preparation(settings), settings.max_keyframes + 3, choose_device(settings.device)
+    for raw in tqdm(islice(to_and_fro(street(rows)), warm_up + frames), total=warm_up + frames, disable=None):
+        for run in runs.values():
+            run(prepare(raw))
+    table: Table = defaultdict(dict)
+    for backend, run in runs.items():
+        for stage, times in run.milliseconds.items():
+            median, worst = np.percentile(times[warm_up:], [50, 99]).round(1)
+            table[stage] |= {f"{backend}_median_ms": median, f"{backend}_p99_ms": worst}
+    memory: dict[str, object] = {"peak_host_mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024}
+    if device.type == "cuda":
+        memory["peak_gpu_mb"] = torch.cuda.max_memory_allocated(device) // 2**20
+    return dict(table) | {"memory of both": memory, "hardware": hardware(device)}
+
+
+def soak(settings: Settings, frames: int, rows: int) -> Table:
+    """Memory and time for each tenth of a long drive."""
+    run, prepare, drive = _Timed(settings), Preparation(settings), to_and_fro(street(rows))
+    table: Table = {}
+    for tenth in tqdm(range(1, 11), disable=None):
+        for raw in islice(drive, max(1, frames // 10)):
+            run(prepare(raw))
+        resident_mb = int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize() // 2**20
+        median = round(float(np.median(run.milliseconds["whole frame"])), 1)
+        table[f"frame {tenth * max(1, frames // 10)}"] = {"resident_mb": resident_mb, "median_ms": median}
+        run.milliseconds.clear()
+    return table | {"hardware": hardware(choose_device(settings.device))}

@@ -1,0 +1,46 @@
+"""`export`: each network as an ONNX file, at the sizes that one camera needs."""
+
+from pathlib import Path
+
+from torch import nn
+
+from fov_extrapolation_ros.geometry.camera import Camera
+from fov_extrapolation_ros.labels import Label
+from fov_extrapolation_ros.models.aggregator import FRAME_CUES, HIDDEN, PIXEL_CUES, PYRAMID, AggregatorNetwork
+from fov_extrapolation_ros.models.export import to_onnx
+from fov_extrapolation_ros.models.mobilenet import input_shape
+from fov_extrapolation_ros.models.pose import PoseNetwork
+from fov_extrapolation_ros.models.scene import SceneNetwork
+from fov_extrapolation_ros.models.stereo import StereoNetwork
+from fov_extrapolation_ros.models.weights import folder_of, load_network
+from fov_extrapolation_ros.settings import Settings
+from fov_extrapolation_ros.stages.scene import working
+from fov_extrapolation_ros.stages.strips import Strips
+from fov_extrapolation_ros.staging import new_folder
+
+
+def parts(camera: Camera, settings: Settings) -> dict[str, tuple[nn.Module, list[tuple[int, ...]]]]:
+    """The pieces that lie between geometric steps, each with the shapes of its inputs."""
+    folder, seen, grid = folder_of(settings.weights), input_shape(camera), working(camera).shape
+    stereo, aggregator = load_network(StereoNetwork, folder), load_network(AggregatorNetwork, folder)
+    rows, columns = Strips(camera, camera.widened(settings.fov_scale)).shape
+    levels = zip((PIXEL_CUES, PYRAMID[0] + len(Label), PYRAMID[1], PYRAMID[2] + HIDDEN), (1, 2, 4, 8), strict=True)
+    frames = [
+        (2, settings.max_keyframes, channels, rows // 4, columns // 4) for channels in (FRAME_CUES + PYRAMID[1], 1)
+    ]
+    return {
+        "scene": (load_network(SceneNetwork, folder), [(1, 3, *seen)]),
+        "pose": (load_network(PoseNetwork, folder), [(1, 3, *seen), (1, 3, *seen), (1, 2, *grid), (1, 1, *grid)]),
+        "stereo_predictor": (stereo.predictor, [(1, 3, *seen)]),
+        "stereo_mender": (stereo.mender, [(1, channels, *seen) for channels in (3, 1, 1)]),
+        "aggregator_pyramid": (aggregator.pyramid, [(1, 3, *grid)]),
+        "aggregator_attention": (aggregator.attention, list(frames)),
+        "aggregator_generator": (aggregator.generator, [(2, count, rows // by, columns // by) for count, by in levels]),
+    }
+
+
+def export(camera: Camera, settings: Settings, output: Path) -> None:
+    with new_folder(output) as folder:
+        folder.mkdir()
+        for name, (module, shapes) in parts(camera, settings).items():
+            (folder / f"{name}.onnx").write_bytes(to_onnx(module, shapes))

@@ -1,0 +1,79 @@
+import json
+
+import numpy as np
+import pytest
+import torch
+from support import SMALL, command, view
+
+pytest.importorskip("torchmetrics", reason='needs pip install ".[train]"')
+
+from fov_extrapolation_ros.evaluation import measures
+from fov_extrapolation_ros.evaluation.realism import clip_realism
+
+
+def test_scores_have_their_known_values():
+    grey, lighter = np.full((16, 16, 3), 100, np.uint8), np.full((16, 16, 3), 151, np.uint8)
+    assert measures.psnr(grey, lighter) == pytest.approx(20 * np.log10(5))
+    assert measures.ssim(grey, lighter) == pytest.approx((2 * 100 * 151 + 6.5025) / (100**2 + 151**2 + 6.5025))
+    assert measures.depth_error(np.array([11, np.nan, np.inf]), np.array([10, 10, 40])) == pytest.approx(2.1 / 3)
+    counts = measures.confusion(np.array([0, 0, 1, 255, 5]), np.array([0, 1, 1, 1, 255]))
+    assert measures.label_scores(counts) == pytest.approx({"miou": (1 / 2 + 1 / 3) / 2, "accuracy": 0.5, "classes": 2})
+
+
+def test_uncertainty_scores_tell_a_good_estimate_from_a_bad_one():
+    error = np.random.default_rng(0).random(4000)
+    assert measures.sparsification(error, error)[[0, 10]] == pytest.approx([0.5, 0.25], abs=0.02)
+    assert measures.sparsification(0 * error, error)[10] == pytest.approx(0.5, abs=0.02)
+    assert (measures.calibration(error, error)[1], measures.calibration(error / 2, error)[1]) == pytest.approx((0, 0.5))
+
+
+def test_flicker_sees_a_change_of_brightness_and_not_motion():
+    truth, everywhere = [view(SMALL, index).bgr for index in (40, 41)], np.ones(SMALL.camera.shape, bool)
+    assert (
+        measures.flicker(truth, truth, everywhere)
+        < 0.015
+        < 0.08
+        < measures.flicker([truth[0] // 2, truth[1]], truth, everywhere)
+    )
+
+
+class MeanColours(torch.nn.Module):
+    def forward(self, clip: torch.Tensor, rescale: bool, resize: bool, return_features: bool):
+        return torch.nn.functional.pad(clip.mean((2, 3, 4)), (0, 397))
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_fvd_is_the_frechet_distance_of_the_given_networks_features(tmp_path):
+    torch.jit.script(MeanColours()).save(tmp_path / "i3d.pt")
+    realism = clip_realism(tmp_path / "i3d.pt", torch.device("cpu"))
+    for shade in (0, 50, 100):
+        realism.add(*([np.full((8, 8, 3), shade + more, np.uint8)] * 2 for more in (0, 51)))
+    assert (realism.distance(), realism.samples) == pytest.approx((3 * 0.4**2, 3), abs=1e-3)
+
+
+def test_evaluate_scores_real_frames(kitti, tmp_path):
+    drive, day = "2011_09_26_drive_0001_sync", kitti / "val/raw/2011_09_26"
+    short = tmp_path / "data" / drive
+    (short / "image_02/data").mkdir(parents=True)
+    for path in [*day.glob("*.txt"), day / drive / "oxts", day / drive / "velodyne_points"]:
+        (short / path.name).symlink_to(path)
+    (short / "image_02/timestamps.txt").symlink_to(day / drive / "image_02/timestamps.txt")
+    for path in sorted((day / drive / "image_02/data").iterdir())[10:41]:
+        (short / "image_02/data" / path.name).symlink_to(path)
+    data = [short, kitti / "val/semantic"]
+    assert not command("evaluate", "--data", *data, "--only", "stream", "labels", "--output", tmp_path / "out")
+    scores = json.loads((tmp_path / "out/scores.json").read_text())
+    assert scores["wide view"]["ssim"] > 0.7 and scores["depth"]["centre"] < 0.11 and scores["labels"]["accuracy"] > 0.8
+    assert scores["planner"]["free_recall"] > 0.3 and scores["uncertainty"]["gap_closed"] > 0.5
+    assert {path.name for path in (tmp_path / "out").iterdir()} == {
+        "scores.json",
+        "side-by-side.mp4",
+        "uncertainty.png",
+    }
+
+
+def test_bench_reports_both_backends_for_every_stage(tmp_path):
+    assert not command("bench", "--frames", 10, "--rows", 96, "--json", tmp_path / "bench.json")
+    table = json.loads((tmp_path / "bench.json").read_text())
+    for stage in ("depth_pose", "aggregator", "stereo_view", "planner", "whole frame"):
+        assert 0 < table[stage]["auto_median_ms"] <= table[stage]["auto_p99_ms"] and table[stage]["eager_median_ms"] > 0

@@ -1,0 +1,228 @@
+import csv
+import json
+import os
+import subprocess
+import sys
+import time
+from dataclasses import replace
+
+import cv2
+import numpy as np
+import pytest
+import torch
+from support import SMALL, camera_records, command, frames_of, odometry_records, run_stages, view, write_bag
+
+pytest.importorskip("accelerate", reason='needs pip install ".[train]"')
+
+from fov_extrapolation_ros.devices import to_planes
+from fov_extrapolation_ros.errors import InputError
+from fov_extrapolation_ros.geometry.poses import to_rotation_vector
+from fov_extrapolation_ros.labels import Label
+from fov_extrapolation_ros.models.aggregator import AggregatorNetwork
+from fov_extrapolation_ros.models.weights import SHIPPED, file_of, read_tensors, save_network
+from fov_extrapolation_ros.settings import Settings
+from fov_extrapolation_ros.stages.aggregator import AggregatorStage
+from fov_extrapolation_ros.training import layouts
+from fov_extrapolation_ros.training.crops import Crop
+from fov_extrapolation_ros.training.reprojection import reprojection_loss
+from fov_extrapolation_ros.training.targets import Targets
+
+QUICK = ["--batch", 2, "--workers", 0, "--device", "cpu"]
+FRAMES = range(38, 44)
+
+
+def save(path, pixels):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    cv2.imwrite(str(path), pixels)
+
+
+@pytest.fixture(scope="module")
+def kitti_like(tmp_path_factory):
+    day, camera = tmp_path_factory.mktemp("kitti") / "2011_09_26", SMALL.camera
+    for number, index in enumerate(FRAMES):
+        save(day / f"drive_sync/image_02/data/{number:010}.png", view(SMALL, index).bgr)
+        save(day / f"drive_sync/image_03/data/{number:010}.png", SMALL.view(index, 0.54).bgr)
+        save(day / f"drive_sync/labels/{number:010}.png", view(SMALL, index).labels)
+    lines = [
+        f"S_rect_0{n}: 480 144\nP_rect_0{n}: {camera.fx} 0 {camera.cx} {tx} 0 {camera.fy} {camera.cy} 0 0 0 1 0"
+        for n, tx in ((2, 0), (3, -0.54 * camera.fx))
+    ]
+    (day / "calib_cam_to_cam.txt").write_text("\n".join(lines))
+    return day.parent
+
+
+@pytest.fixture(scope="module")
+def bag(tmp_path_factory):
+    frames = frames_of(FRAMES)
+    return write_bag(tmp_path_factory.mktemp("bag"), [*camera_records(frames), *odometry_records(frames)])
+
+
+def changed_networks(folder):
+    def checksum(path):
+        return read_tensors(path)[1]["sha256"]
+
+    return {
+        path.stem for path in SHIPPED.glob("*.safetensors") if checksum(path) != checksum(file_of(folder, path.stem))
+    }
+
+
+def test_a_split_file_chooses_frames_and_keeps_their_neighbours(kitti_like, tmp_path):
+    (tmp_path / "split.txt").write_bytes(
+        b"2011_09_26/drive_sync 2 l\r\n\r\n2011_09_26/drive_sync/image_03/data/0000000004.png\r\n"
+    )
+    left, right = layouts.clips_under(kitti_like, layouts.read_split(tmp_path / "split.txt"))
+    assert [[n for n, shot in enumerate(clip.shots) if shot.is_wanted] for clip in (left, right)] == [[2], [4]]
+    assert (len(left.shots), left.shots[0].baseline_m, right.shots[0].baseline_m) == pytest.approx((6, 0.54, -0.54))
+    (tmp_path / "split.txt").write_text("drive_sync two l")
+    with pytest.raises(InputError, match="line 1 of"):
+        layouts.read_split(tmp_path / "split.txt")
+
+
+def test_cityscapes_is_read_with_its_own_label_ids_and_cameras(tmp_path):
+    for frame in (18, 19, 40):
+        save(tmp_path / f"leftImg8bit_sequence/train/ulm/ulm_000001_{frame:06}_leftImg8bit.png", view(SMALL, 40).bgr)
+    save(tmp_path / "gtFine/train/ulm/ulm_000001_000019_gtFine_labelIds.png", np.array([[7, 26, 23, 4]], np.uint8))
+    (tmp_path / "camera/train/ulm").mkdir(parents=True)
+    facts = {"intrinsic": {"fx": 2000, "fy": 2001, "u0": 1000, "v0": 500}, "extrinsic": {"baseline": 0.22}}
+    (tmp_path / "camera/train/ulm/ulm_000001_000019_camera.json").write_text(json.dumps(facts))
+    first, second = layouts.clips_under(tmp_path)
+    assert (len(first.shots), len(second.shots), first.is_video, first.shots[0].camera.fx) == (2, 1, True, 2000)
+    assert layouts.read_labels(first.shots[1].labels).tolist() == [[Label.ROAD, Label.CAR, Label.SKY, 255]]
+
+
+def test_matched_parallax_is_true_for_both_cameras_and_follows_a_crop(kitti_like, tmp_path):
+    clips, targets = list(layouts.clips_under(kitti_like)), Targets(tmp_path)
+    targets.match([replace(clip, shots=clip.shots[:1]) for clip in clips], workers=0)
+    for clip, right_m in zip(clips, (0, 0.54), strict=True):
+        crop, measured = (
+            Crop.draw(clip.shots[0], (192, 320), np.random.default_rng(3), True),
+            targets.measured_parallax(clip.shots[0]),
+        )
+        depth = cv2.resize(
+            SMALL.view(FRAMES[0], right_m).depth_m, measured.shape[::-1], interpolation=cv2.INTER_NEAREST
+        )
+        parallax, depth = crop.parallax(measured), crop.image(depth)
+        known = (parallax > 0) & (depth < 25)
+        assert known.mean() > 0.3 and np.median((parallax * depth)[known]) == pytest.approx(crop.camera.fx, rel=0.03)
+
+
+def test_the_reprojection_loss_is_least_at_the_true_depth():
+    cpu, camera, step = torch.device("cpu"), SMALL.camera, SMALL.pose(107).from_earlier(SMALL.pose(108))
+    image, before = (to_planes(view(SMALL, index).bgr, cpu)[None] for index in (108, 107))
+    motion = torch.tensor(np.r_[to_rotation_vector(step), step[:3, 3]]).float()[None, None]
+    inverse_depth, intrinsics = (
+        torch.tensor(1 / view(SMALL, 108).depth_m)[None, None],
+        torch.tensor([[camera.fx, camera.fy, camera.cx, camera.cy]]),
+    )
+    low, true, high = (
+        reprojection_loss(image, before[None], motion, torch.ones(1, 1, dtype=bool), scale * inverse_depth, intrinsics)
+        for scale in (0.7, 1, 1.4)
+    )
+    assert true < 0.6 * min(low, high)
+
+
+def test_with_its_learned_part_at_zero_the_aggregator_gives_the_geometric_result(tmp_path):
+    save_network(AggregatorNetwork(), tmp_path)
+    results = run_stages(frames_of(FRAMES), networks=False)
+
+    stage, last = (
+        AggregatorStage(Settings(weights=str(tmp_path), device="cpu", backend="eager")),
+        results[-1].depth_pose,
+    )
+    wide = stage(last.frame, last.coordinates, [each.keyframe for each in last.sources])
+    assert np.abs(wide.bgr.astype(int) - results[-1].aggregator.bgr).max() <= 1
+
+
+def test_adapting_to_a_bag_is_seeded_and_gives_a_whole_folder_of_weights(bag, tmp_path):
+    for name in "ab":
+        assert not command(
+            "train", "depth", "--data", bag, "--output", tmp_path / name, "--steps", 2, "--held-out", 0, *QUICK
+        )
+    assert changed_networks(tmp_path / "a") == {"scene", "pose"}
+    assert len({read_tensors(tmp_path / name / "scene.safetensors")[1]["sha256"] for name in "ab"}) == 1
+    assert (
+        run_stages(frames_of([40]), weights=str(tmp_path / "a"), backend="eager")[0]
+        .aggregator.uncertainty.isfinite()
+        .all()
+    )
+    assert "already holds something" in command("train", "stereo", "--data", bag, "--output", tmp_path / "a")
+
+
+@pytest.mark.parametrize(
+    ("network", "options", "changed"),
+    [
+        ("labels", [], "scene"),
+        ("stereo", ["--set", "phases=23"], "stereo"),
+        ("aggregator", ["--set", "episodes=1"], "aggregator"),
+    ],
+)
+def test_each_network_trains_and_reports(kitti_like, tmp_path, monkeypatch, network, options, changed):
+    monkeypatch.setattr("fov_extrapolation_ros.training.loop._REPORTS", 1)
+    monkeypatch.setattr("fov_extrapolation_ros.training.task.Task.held_out_batches", 1)
+    monkeypatch.setattr("fov_extrapolation_ros.training.aggregator_task.AggregatorTask.held_out_batches", 1)
+    (tmp_path / "split.txt").write_text("".join(f"drive_sync {n} l\n" for n in range(6)))
+    data = ["--data", kitti_like, "--split", tmp_path / "split.txt", "--held-out", 0.3]
+    assert not command("train", network, *data, "--output", tmp_path / "out", "--steps", 2, *QUICK, *options)
+    assert changed_networks(tmp_path / "out") == {changed}
+    (row,) = csv.DictReader((tmp_path / f"out/{network}-curves.csv").read_text().splitlines())
+    assert any(name.startswith("held_out") for name in row) and np.isfinite(list(map(float, row.values()))).all()
+    assert cv2.imread(str(tmp_path / f"out/{network}-held-out.jpg")).std() > 10
+
+
+def test_two_processes_train_and_a_killed_run_resumes(kitti_like, tmp_path):
+    words = [
+        "-m",
+        "fov_extrapolation_ros.cli",
+        "train",
+        "stereo",
+        "--data",
+        kitti_like,
+        "--output",
+        tmp_path,
+        "--steps",
+        6,
+    ]
+    words = [*map(str, [*words, "--set", "phases=1", "--held-out", 0, *QUICK])]
+    process = subprocess.Popen([sys.executable, *words])
+    while process.poll() is None and not (tmp_path / "stereo.checkpoint").exists():
+        time.sleep(0.05)
+    process.kill()
+    process.wait()
+    reached = read_tensors(tmp_path / "stereo.checkpoint")[1]["step"]
+    two = [
+        "-m",
+        "torch.distributed.run",
+        "--nproc-per-node=2",
+        "--rdzv-backend=c10d",
+        "--rdzv-endpoint=127.0.0.1:0",
+        "--local-addr=127.0.0.1",
+    ]
+    done = subprocess.run(
+        [sys.executable, *two, *words],
+        capture_output=True,
+        text=True,
+        timeout=300,
+        env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"},
+    )
+    assert done.returncode == 0 and done.stderr.count(f"resuming at step {reached}") == 2, done.stderr
+    assert [row["step"] for row in read_tensors(tmp_path / "stereo.checkpoint")[1]["history"]] == [
+        1,
+        2,
+        3,
+        4,
+        5,
+        6,
+    ] and reached < 6
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ("stereo --set gama=1", "did you mean `gamma`"),
+        ("stereo", "no stereo pairs"),
+        ("labels", "no labelled pictures"),
+        ("depth --from-scratch", "--teacher"),
+    ],
+)
+def test_training_that_cannot_work_says_why(bag, tmp_path, words, cause):
+    assert cause in command("train", *words.split(), "--data", bag, "--output", tmp_path, *QUICK)
