@@ -74,7 +74,8 @@ class Settings(Checked):
         super().__post_init__()
         if not _FEWEST_CELLS <= self.map_size / self.cell_size <= _MOST_CELLS:
             raise InputError(
-                f"`map_size` over `cell_size` is {self.map_size / self.cell_size:.0f}: keep it from {_FEWEST_CELLS} to {_MOST_CELLS}"
+                f"`map_size` over `cell_size` is {self.map_size / self.cell_size:.0f}: "
+                f"keep it from {_FEWEST_CELLS} to {_MOST_CELLS}"
             )
         if self.obstacle_min_height >= self.obstacle_max_height:
             raise InputError(

@@ -24,7 +24,8 @@ def test_the_docs_describe_every_setting_and_topic():
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_file_reads_the_same_however_it_was_saved(tmp_path, encoding):
-    text = "/**:\r\n  ros__parameters:\r\n    fov_scale: 3 # größer\r\nfov:\r\n  stereo_view:\r\n    ros__parameters: {baseline: 0.1}\r\n"
+    text = "/**:\r\n  ros__parameters:\r\n    fov_scale: 3 # größer\r\n"
+    text += "fov:\r\n  stereo_view:\r\n    ros__parameters: {baseline: 0.1}\r\n"
     (tmp_path / "mine.yaml").write_bytes(text.encode(encoding))
     assert load_settings(tmp_path / "mine.yaml", crop=0.5, hfov=None) == Settings(fov_scale=3, baseline=0.1, crop=0.5)
 

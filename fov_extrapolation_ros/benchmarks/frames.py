@@ -2,6 +2,7 @@
 
 import os
 import platform
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import count
@@ -30,11 +31,7 @@ def to_and_fro(frames: list[RawFrame]) -> Iterator[RawFrame]:
 
 
 def hardware(device: torch.device) -> dict[str, object]:
-    facts = Path("/proc/cpuinfo")
-    names = (
-        [line.split(":")[1].strip() for line in facts.read_text().splitlines() if "model name" in line]
-        if facts.exists()
-        else []
-    )
+    described = Path("/proc/cpuinfo").read_text() if Path("/proc/cpuinfo").exists() else ""
+    name = re.search(r"model name\s*: (.*)", described)
     gpu = {"gpu": torch.cuda.get_device_name(device)} if device.type == "cuda" else {}
-    return {"cpu": names[0] if names else platform.machine(), "cores": os.cpu_count(), "torch": torch.__version__} | gpu
+    return {"cpu": name[1] if name else platform.machine(), "cores": os.cpu_count(), "torch": torch.__version__, **gpu}

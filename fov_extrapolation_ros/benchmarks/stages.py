@@ -34,6 +34,7 @@ class _Timed:
             StereoViewStage(settings),
             PlannerStage(settings),
         )
+        self._started = 0.0
         self.milliseconds: dict[str, list[float]] = defaultdict(list)
 
     def _lap(self, name: str, *outputs: object) -> None:

@@ -44,9 +44,7 @@ def _unpacked(message: Any, unpack: Callable[[Any], Any]) -> tuple[np.ndarray, s
     rows = copy(message)
     rows.encoding, rows.width, rows.is_bigendian = "8UC1", message.width * channels * stored.itemsize, 0
     if not 0 < rows.width <= message.step or not 0 < message.height * message.step <= len(message.data):
-        raise ValueError(
-            f"{len(message.data)} bytes in rows of {message.step} are not {message.width}×{message.height} {message.encoding}"
-        )
+        raise ValueError(f"its {len(message.data)} bytes are not {message.width}×{message.height} {message.encoding}")
     pixels = np.ascontiguousarray(unpack(rows)).view(stored).astype(element, copy=False)
     return pixels.reshape(message.height, message.width, channels), message.encoding
 

@@ -121,9 +121,15 @@ class SceneReader:
         world, base, mount = map(_matrix, (message.world_from_camera, message.odom_from_base, message.base_from_camera))
         pose = RobotPose(message.odom_frame, message.base_frame, base, mount, message.mount_is_known)
         return Observation(
-            stamp_ns(message), message.header.frame_id, nanoseconds(message.time), nanoseconds(message.since), camera_of(message.camera),
-            self.scene(message.scene), world, pose if pose.odom_frame else None,
-        )  # fmt: skip
+            stamp_ns(message),
+            message.header.frame_id,
+            nanoseconds(message.time),
+            nanoseconds(message.since),
+            camera_of(message.camera),
+            self.scene(message.scene),
+            world,
+            pose if pose.odom_frame else None,
+        )
 
     def _tensor(self, image: Any) -> Tensor:
         return torch.tensor(self._unpack(image), device=self._device)

@@ -75,7 +75,7 @@ class _Camera:
         medians = {
             f"{topic}_ms": round(1e3 * float(np.median(each))) for topic, each in self._latencies.items() if each
         }
-        return {"dropped": round(1 - answered / frames, 3)} | medians
+        return {"dropped": round(1 - answered / frames, 3), **medians}
 
 
 def measure_live(settings: Settings, frames: int, rows: int) -> Table:

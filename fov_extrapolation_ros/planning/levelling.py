@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from fov_extrapolation_ros.geometry.camera import Camera
-from fov_extrapolation_ros.geometry.poses import rigid
+from fov_extrapolation_ros.geometry.poses import from_rotation_vector, rigid
 
 _FEWEST_POINTS = 40
 _MOST_ROLL_OR_RISE = math.radians(40)
@@ -19,7 +19,7 @@ def rays_of(camera: Camera) -> np.ndarray:
 
 
 def fit_ground(rays: np.ndarray, inverse_depth: np.ndarray, candidates: np.ndarray) -> np.ndarray | None:
-    """`level_from_camera`: x forward, z up, and its origin on the ground under the camera. None if there is no plane."""
+    """`level_from_camera`: x forward, z up, from the ground under the camera. None if there is no plane."""
     chosen = candidates[::_STEP, ::_STEP]
     directions, values = rays[:, ::_STEP, ::_STEP][:, chosen].T.astype(float), inverse_depth[::_STEP, ::_STEP][chosen]
     if len(values) < _FEWEST_POINTS:
@@ -37,10 +37,10 @@ def fit_ground(rays: np.ndarray, inverse_depth: np.ndarray, candidates: np.ndarr
         return None
     forward = np.cross([1.0, 0, 0], -up)
     forward /= np.linalg.norm(forward)
-    return rigid([forward, np.cross(up, forward), up], [0, 0, 1 / np.linalg.norm(plane)])
+    return rigid(np.array([forward, np.cross(up, forward), up]), [0, 0, 1 / np.linalg.norm(plane)])
 
 
 def flattened(pose: np.ndarray) -> np.ndarray:
     """Only the turn about z and the shift along x and y."""
     yaw = math.atan2(pose[1, 0], pose[0, 0])
-    return rigid([[math.cos(yaw), -math.sin(yaw), 0], [math.sin(yaw), math.cos(yaw), 0], [0, 0, 1]], [*pose[:2, 3], 0])
+    return from_rotation_vector([0, 0, yaw], [pose[0, 3], pose[1, 3], 0])

@@ -94,9 +94,9 @@ class _Listener:
     def frames(self) -> Iterator[RawFrame]:
         topics, waiting = self._topics, self._waiting
         # What is sent once may be recorded late, though it held from the start.
-        infos = (from_camera_info(info, topics.image) for _, _, info in self._bag.messages([topics.camera_info], str))
+        infos = (from_camera_info(info, topics.image) for _, _, info in self._bag.messages([topics.camera_info]))
         calibration = next(filter(None, infos), None)
-        for _, _, message in islice(self._bag.messages(["/tf_static"], str), _MAX_WAITING_IMAGES):
+        for _, _, message in islice(self._bag.messages(["/tf_static"]), _MAX_WAITING_IMAGES):
             self._tree.add_missing(message.transforms)
 
         for topic, now_ns, message in self._bag.messages([*astuple(topics), "/tf", "/tf_static"], self._drop):

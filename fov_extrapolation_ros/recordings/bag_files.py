@@ -50,7 +50,9 @@ class Bag:
         if cut := [part.name for part, is_whole in self._whole.items() if not is_whole]:
             _log.warning("%s was cut off, as by a crash: using the messages that can be read", ", ".join(cut))
 
-    def messages(self, topics: Collection[str], on_damage: Callable[[str], None]) -> Iterator[tuple[str, int, Any]]:
+    def messages(
+        self, topics: Collection[str], on_damage: Callable[[str], None] = _log.debug
+    ) -> Iterator[tuple[str, int, Any]]:
         for part, is_whole in self._whole.items():
             try:
                 for topic, kind, time_ns, data, deserialize in self._records(part, is_whole, topics):

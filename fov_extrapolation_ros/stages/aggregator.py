@@ -133,7 +133,9 @@ class AggregatorStage:
             return replace(same_picture, smooth=_twice(one.smooth), discrete=_twice(one.discrete))
         one = Layers.of(to_planes(bgr, self.device), scene)
         features = self._synthesiser.encode(one.smooth[None, :3]) if self._synthesiser else ()
-        return Layers(*map(_twice, (one.image, one.smooth, one.discrete)), tuple(_twice(each[0]) for each in features))
+        return Layers(
+            _twice(one.image), _twice(one.smooth), _twice(one.discrete), tuple(_twice(each[0]) for each in features)
+        )
 
     def _propagate(self, warps: list[Warp], strips: Strips, now: Present) -> Past:
         intrinsics = now.values.new_tensor([astuple(working(strips.narrow))[2:]])

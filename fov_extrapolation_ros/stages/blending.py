@@ -65,9 +65,14 @@ def geometric_sides(now: Present, past: Past, blended: Blend) -> Sides:
     isolation = 1 - (box_blur(known, 4) + box_blur(known, 16)) / 2
     imagined = 0.04 + fill_holes(broad[:, None], known[:, None])[:, 0] + 0.14 * isolation
     return Sides(
-        blended.weights, colour * ~remembered[:, None], remembered, box_blur(recalled.where(remembered, imagined), 1),
-        blended.values[:, 3], blended.values[:, 4].where(known > 0, _IMAGINED_DEPTH_ERROR), recalled_labels(past, blended),
-    )  # fmt: skip
+        blended.weights,
+        colour * ~remembered[:, None],
+        remembered,
+        box_blur(recalled.where(remembered, imagined), 1),
+        blended.values[:, 3],
+        blended.values[:, 4].where(known > 0, _IMAGINED_DEPTH_ERROR),
+        recalled_labels(past, blended),
+    )
 
 
 def paint(sides: Sides, past: Past, grid: Tensor) -> Tensor:

@@ -100,12 +100,15 @@ class Synthesiser:
         root_error = torch.sigmoid(doubt - 1)
         colour_scale, depth_scale = self._network.calibration
         sides = Sides(
-            blended.weights * kept[:, None], result - kept[:, None] * colour, blended.remembered,
+            blended.weights * kept[:, None],
+            result - kept[:, None] * colour,
+            blended.remembered,
             # Eq. 5 is least when U is the square root of the expected error.
             root_error.square() * colour_scale,
-            blended.values[:, 3].detach() + nearer, torch.exp(depth_doubt - 1.8) * depth_scale,
+            blended.values[:, 3].detach() + nearer,
+            torch.exp(depth_doubt - 1.8) * depth_scale,
             F.interpolate(logits.max(1, keepdim=True).indices.float(), colour.shape[-2:])[:, 0],
-        )  # fmt: skip
+        )
         picture = torch.cat([result.clamp(0, 1), root_error.where(~now.observed, 0.02)[:, None]], 1)
         return Synthesis(sides, logits, Earlier(picture.detach(), hidden.float()))
 
@@ -122,10 +125,16 @@ class Synthesiser:
         )
         apart = values - mean[:, None]
         cues = [
-            valid, weights, own_scores / 8, 5 * apart[:, :, :3].abs().mean(2), 3 * apart[:, :, 3].clamp(-1, 1), values[:, :, 4],
-            (labels >= FIRST_MOVABLE) & (labels != UNKNOWN_LABEL), labels == Label.SKY,
+            valid,
+            weights,
+            own_scores / 8,
+            5 * apart[:, :, :3].abs().mean(2),
+            3 * apart[:, :, 3].clamp(-1, 1),
+            values[:, :, 4],
+            (labels >= FIRST_MOVABLE) & (labels != UNKNOWN_LABEL),
+            labels == Label.SKY,
             *(each[..., 1::2, 1::2].log1p() for each in (past.moving, past.stretch, past.drift_px, past.age)),
-        ]  # fmt: skip
+        ]
         coarse = _reduced(torch.stack([each.float() for each in cues], 2) * valid[:, :, None], 2)
         learned = self._attention(torch.cat([coarse, features], 2), coarse[:, :, 1:2])
         extra, sharpness = _enlarged(learned.flatten(1, 2), scores).unflatten(1, (-1, 2)).unbind(2)
@@ -136,9 +145,14 @@ class Synthesiser:
 def _pixel_cues(now: Present, past: Past, blended: Blend) -> list[Tensor]:
     values = blended.values
     maps = [
-        now.observed.float(), blended.remembered.float(), values[:, 3] - _TYPICAL_LOG_INVERSE_DEPTH, 2 * values[:, 4].clamp(max=1),
-        blended.mean(past.moving), blended.mean((past.stretch * (1 + past.drift_px)).log()) / 2,
+        now.observed.float(),
+        blended.remembered.float(),
+        values[:, 3] - _TYPICAL_LOG_INVERSE_DEPTH,
+        2 * values[:, 4].clamp(max=1),
+        blended.mean(past.moving),
+        blended.mean((past.stretch * (1 + past.drift_px)).log()) / 2,
         5 * (blended.disagreement * past.valid).sum(1) / past.valid.sum(1).clamp(min=1),
-        2 * now.positions[:, 1] - 1, 2 * ((now.positions[:, 0] - 0.5).abs() - 0.5).clamp(max=0.5),
-    ]  # fmt: skip
+        2 * now.positions[:, 1] - 1,
+        2 * ((now.positions[:, 0] - 0.5).abs() - 0.5).clamp(max=0.5),
+    ]
     return [4 * values[:, :3] - 2, torch.stack(maps, 1)]

@@ -175,7 +175,7 @@ class AggregatorTask(Task):
         maps = [
             each.repeat_interleave(2, 1).unbind() for each in (every.image, every.smooth, every.discrete, *features)
         ]
-        layers = [Layers(*each[:3], each[3:]) for each in zip(*maps, strict=True)]
+        layers = [Layers(each[0], each[1], each[2], each[3:]) for each in zip(*maps, strict=True)]
 
         now = Present.of(layers[-1], _STRIPS.in_narrow(device).repeat(wanted.shape[1], 1, 1, 1))
         bits = batch["valid"].flatten(0, 1)[..., None] >> torch.arange(7, -1, -1, device=device, dtype=torch.uint8)

@@ -16,7 +16,7 @@ class Discriminator(nn.Module):
         self.layers.append(nn.Conv2d(96, 1, 3, padding=1))
 
     def forward(self, made: Tensor, real: Tensor, outside: Tensor) -> tuple[Tensor, Tensor]:
-        """The generator's loss and the discriminator's. Neither reaches the other's weights, so one step serves both."""
+        """The generator's loss and the discriminator's. Each reaches only its own weights, so one step serves."""
         made, real = (torch.cat([4 * x - 2, outside], 1) for x in (made, real))
         fixed = {name: parameter.detach() for name, parameter in self.layers.named_parameters()}
         fooled = functional_call(self.layers, fixed, (made,)).float()

@@ -105,8 +105,8 @@ def _existing(*paths: Path) -> Path | None:
 
 
 def _kitti_singles(folder: Path) -> Iterator[Clip]:
-    shots, files = [], list_images(folder / "image_2")
-    for path in files:
+    shots: list[Shot] = []
+    for path in list_images(folder / "image_2"):
         camera, baseline_m = shots[0].camera if shots else _assumed_camera(path), _KITTI_BASELINE_M
         if calibration := _existing(folder / "calib" / f"{path.stem}.txt"):
             table = kitti.read_table(calibration)

@@ -14,7 +14,8 @@ _BLOCKS = ((64, 64), (128, 128), (256, 256, 256), (512, 512, 512), (512, 512, 51
 class Perceptual(nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        self.features, self._taps, channels = nn.Sequential(), [], 3
+        self._taps: list[int] = []
+        self.features, channels = nn.Sequential(), 3
         for block in _BLOCKS:
             if self._taps:
                 self.features.append(nn.MaxPool2d(2))

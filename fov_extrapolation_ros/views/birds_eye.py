@@ -16,8 +16,8 @@ def grid_picture(grid: np.ndarray, rows: int) -> np.ndarray:
     """The odometry frame's x points up and its y left. The robot is the dot."""
     picture = np.full((*grid.shape, 3), 60, np.uint8)
     picture[grid == FREE], picture[grid == OCCUPIED] = (235, 235, 235), (0, 94, 230)
-    picture = cv2.resize(picture.transpose(1, 0, 2)[::-1, ::-1], (rows, rows), interpolation=cv2.INTER_NEAREST)
-    return cv2.circle(picture, (rows // 2, rows // 2), 3, (200, 110, 0), -1, cv2.LINE_AA)
+    turned = cv2.resize(picture.transpose(1, 0, 2)[::-1, ::-1], (rows, rows), interpolation=cv2.INTER_NEAREST)
+    return cv2.circle(turned, (rows // 2, rows // 2), 3, (200, 110, 0), -1, cv2.LINE_AA)
 
 
 def cloud_picture(

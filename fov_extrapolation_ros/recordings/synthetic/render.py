@@ -131,7 +131,7 @@ def _ground(points: np.ndarray, pixel_m: np.ndarray, seed: int) -> tuple[np.ndar
     x, y = points[:2]
     across_first, across_second = np.abs(y), np.abs(x - CROSSING_X_M)
     across: np.ndarray = np.minimum(across_first, across_second)
-    along: np.ndarray = np.where(across_first < across_second, x, y)
+    along = np.asarray(np.where(across_first < across_second, x, y))
     colour = _mix(np.array([0.2, 0.42, 0.28], np.float32), (0.56, 0.59, 0.61), _band(across, PAVEMENT_EDGE_M, pixel_m))
     colour = _mix(colour, (0.36, 0.35, 0.35), _band(across, ROAD_HALF_WIDTH_M, pixel_m))
     dashes = _band(across, 0.08, pixel_m) * _band(along % 5 - 2.5, 1.2, pixel_m)
