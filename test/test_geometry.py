@@ -12,7 +12,7 @@ from fov_extrapolation_ros.geometry import poses, sampling, two_view
 from fov_extrapolation_ros.geometry.camera import Camera
 from fov_extrapolation_ros.geometry.ground import flat_world
 from fov_extrapolation_ros.geometry.projection import reproject, rigid_flow
-from fov_extrapolation_ros.geometry.splatting import reversed_warp, splat_nearest
+from fov_extrapolation_ros.geometry.splatting import forward_warp, reverse, splat_nearest
 from fov_extrapolation_ros.geometry.stereo import read_columns, view_from_the_right
 from fov_extrapolation_ros.labels import Label
 from fov_extrapolation_ros.recordings.synthetic.drive import STOP, SyntheticDrive
@@ -38,6 +38,11 @@ cameras = st.builds(
 
 def true_inverse_depth(index, device, drive=SMALL):
     return torch.tensor(1 / view(drive, index).depth_m, device=device).clamp(min=1e-3)
+
+
+def reversed_warp(*arguments):
+    surface = forward_warp(*arguments)
+    return *reverse(surface, *arguments), surface[None]
 
 
 def true_motion(before, after):

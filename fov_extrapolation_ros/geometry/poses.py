@@ -33,7 +33,8 @@ def distance_m(pose: np.ndarray) -> float:
 
 
 def angle_rad(pose: np.ndarray) -> float:
-    return float(np.linalg.norm(to_rotation_vector(pose)))
+    rotation = pose[:3, :3]
+    return float(np.arctan2(np.linalg.norm(rotation - rotation.T) / np.sqrt(2), np.trace(rotation) - 1))
 
 
 def interpolate(start: np.ndarray, end: np.ndarray, share: float) -> np.ndarray:

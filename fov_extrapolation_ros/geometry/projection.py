@@ -8,6 +8,7 @@ from fov_extrapolation_ros.geometry.camera import Camera
 from fov_extrapolation_ros.geometry.sampling import pixel_grid
 
 _LEAST_DEPTH_RATIO = 1e-3
+_BEHIND, _FAR_OUTSIDE = -2.0, 1e12
 
 
 def reproject(
@@ -27,7 +28,9 @@ def reproject(
     at_infinity = homography[:, :, 0] * columns + (homography[:, :, 1] * rows + homography[:, :, 2])
     points = torch.addcmul(at_infinity, epipole, inverse_depth.unsqueeze(-3))
     depth_ratio = points[:, 2:].clamp(min=_LEAST_DEPTH_RATIO)
-    positions = (points[:, :2] / depth_ratio).masked_fill(depth_ratio <= _LEAST_DEPTH_RATIO, -1.0)
+    # Masks are slow on the CPU, so what lies behind is pushed out of the picture by arithmetic.
+    behind = (points[:, 2:] - depth_ratio).sign_()
+    positions = torch.add(points[:, :2] / depth_ratio, behind, alpha=_FAR_OUTSIDE).clamp_(_BEHIND, 3.0)
     return positions, inverse_depth / depth_ratio[:, 0]
 
 
@@ -36,4 +39,4 @@ def rigid_flow(inverse_depth: Tensor, camera: Camera, after_from_before: np.ndar
     positions = reproject(inverse_depth, camera, camera, after_from_before)[0][0]
     pixels = torch.stack([positions[0] * camera.width, positions[1] * camera.height]) - 0.5
     flow = pixels - pixel_grid(camera.shape, inverse_depth.device)
-    return flow.masked_fill((positions == -1).all(0), torch.nan)
+    return flow.masked_fill((positions == _BEHIND).all(0), torch.nan)

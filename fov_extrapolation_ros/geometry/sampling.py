@@ -18,12 +18,12 @@ def normalised(pixels: Tensor, shape: tuple[int, ...]) -> Tensor:
 
 def inside(positions: Tensor) -> Tensor:
     """(..., 2, H, W) normalised positions to (..., H, W): whether each lies in the image."""
-    return ((positions[..., 0, :, :] - 0.5).abs() <= 0.5) & ((positions[..., 1, :, :] - 0.5).abs() <= 0.5)
+    return torch.maximum(*(positions - 0.5).abs_().unbind(-3)) <= 0.5
 
 
 def sample(maps: Tensor, positions: Tensor, mode: str = "bilinear") -> Tensor:
     """(N, C, h, w) read at (N, 2, H, W) normalised positions. The border repeats outward."""
-    grid = (2 * positions - 1).permute(0, 2, 3, 1)
+    grid = (2 * positions).sub_(1).permute(0, 2, 3, 1)
     return F.grid_sample(maps, grid, mode=mode, padding_mode="border", align_corners=False)
 
 

@@ -43,8 +43,8 @@ def sweep(
     for view, view_from_reference in views:
         positions, _ = reproject(candidates, camera, camera, view_from_reference)
         warped = sample(view.expand(hypotheses, 1, -1, -1), positions)[:, 0]
-        difference = (warped - reference).abs().clamp(max=_WORST_COST)
-        cost += torch.where(inside(positions), difference, _UNSEEN_COST) / len(views)
+        difference = warped.sub_(reference).abs_().clamp_(max=_WORST_COST)
+        cost.add_(difference.sub_(_UNSEEN_COST).mul_(inside(positions)).add_(_UNSEEN_COST), alpha=1 / len(views))
     # A small window keeps edges; a large one settles what the small one leaves ambiguous.
     broad = resize(box_blur(F.avg_pool2d(cost, 4, ceil_mode=True), 2), camera.shape)
     cost = 0.6 * box_blur(cost, 2) + 0.4 * broad

@@ -63,6 +63,7 @@ def coordinates_message(build: Builder, header: Any, coordinates: Coordinates) -
         narrow=build.camera_info(header, coordinates.narrow),
         wide=build.camera_info(header, coordinates.wide),
         scene=_scene_message(build, header, coordinates.scene),
+        surface=build.image(header, to_array(1 / coordinates.surface), "32FC1"),
         keyframes=[_warp_message(build, header, warp) for warp in coordinates.keyframes],
         previous_wide=[_warp_message(build, header, warp) for warp in coordinates.previous_wide],
     )
@@ -113,6 +114,7 @@ class SceneReader:
             narrow,
             wide,
             self.scene(message.scene),
+            1 / self._tensor(message.surface),
             keyframes,
             previous,
         )

@@ -104,7 +104,7 @@ class AggregatorStage:
         warps = self._hold(coordinates.keyframes, list(keyframes))
         self._latest = coordinates.serial, self._layers_of(frame.bgr, coordinates.scene)
         now = Present.of(self._latest[1], strips.in_narrow(self.device))
-        past = self._propagate(warps, strips, now)
+        past = self._propagate(warps, strips.cut(coordinates.surface).log(), strips, now)
         if self._synthesiser:
             sides = self._synthesise(self._synthesiser, coordinates, strips, now, past)
         else:
@@ -137,17 +137,17 @@ class AggregatorStage:
             _twice(one.image), _twice(one.smooth), _twice(one.discrete), tuple(_twice(each[0]) for each in features)
         )
 
-    def _propagate(self, warps: list[Warp], strips: Strips, now: Present) -> Past:
+    def _propagate(self, warps: list[Warp], surface: Tensor, strips: Strips, now: Present) -> Past:
         intrinsics = now.values.new_tensor([astuple(working(strips.narrow))[2:]])
         if not warps:  # this frame stands in, valid nowhere
             unmoved, nowhere = torch.eye(4, device=self.device)[None, None], torch.zeros_like(now.observed[:, None])
-            return propagate([now.layers], now.positions[:, None], nowhere, unmoved, intrinsics, now)
+            return propagate([now.layers], surface, now.positions[:, None], nowhere, unmoved, intrinsics, now)
         positions = strips.cut(torch.stack([warp.positions for warp in warps]))
         valid = strips.cut(torch.stack([warp.valid for warp in warps]))
         if not self._warps:
             positions, valid = now.positions[:, None].expand_as(positions), now.observed[:, None].expand_as(valid)
         poses = now.values.new_tensor(np.stack([warp.wide_from_source for warp in warps])[None])
-        return propagate([layers for _, layers in self._layers.values()], positions, valid, poses, intrinsics, now)
+        return propagate([layers for _, layers in self._layers.values()], surface, positions, valid, poses, intrinsics, now)
 
     def _synthesise(
         self, synthesiser: Synthesiser, coordinates: Coordinates, strips: Strips, now: Present, past: Past

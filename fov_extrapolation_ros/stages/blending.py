@@ -44,7 +44,9 @@ def weights_of(scores: Tensor, valid: Tensor) -> Tensor:
 
 def blend(now: Present, past: Past, scores: Tensor) -> Blend:
     weights, remembered = weights_of(scores, past.valid), past.valid.any(1)
-    values = now.values.where(now.observed[:, None], (weights[:, :, None] * past.values).sum(1))
+    recalled = (weights[:, :, None] * past.values).sum(1)
+    recalled = torch.cat([recalled[:, :3], past.surface[:, None], recalled[:, 4:]], 1)
+    values = now.values.where(now.observed[:, None], recalled)
     values = fill_holes(values, (remembered | now.observed)[:, None].float())
     return Blend(weights, remembered, values, (past.values[:, :, :3] - values[:, None, :3]).abs().mean(2))
 

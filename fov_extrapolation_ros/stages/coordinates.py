@@ -10,10 +10,12 @@ from torch import Tensor
 from fov_extrapolation_ros.geometry.camera import Camera
 from fov_extrapolation_ros.geometry.poses import invert
 from fov_extrapolation_ros.geometry.projection import reproject
-from fov_extrapolation_ros.geometry.sampling import fill_holes, inside
-from fov_extrapolation_ros.geometry.splatting import reversed_warp
+from fov_extrapolation_ros.geometry.sampling import inside
+from fov_extrapolation_ros.geometry.splatting import forward_warp, reverse
 from fov_extrapolation_ros.stages.memory import Remembered
-from fov_extrapolation_ros.stages.scene import Warp, working
+from fov_extrapolation_ros.stages.scene import FARTHEST_M, Warp, working
+
+_OVERLAP = 0.06
 
 
 @dataclass(frozen=True)
@@ -32,29 +34,37 @@ def warps_into_wide(
     world_from_camera: np.ndarray,
     narrow: Camera,
     wide: Camera,
-) -> tuple[tuple[Warp, ...], tuple[Warp, ...]]:
-    """The warps from the keyframes, and from the wide frames at the earlier places."""
+    device: torch.device,
+) -> tuple[Tensor, tuple[Warp, ...], tuple[Warp, ...]]:
+    """The wide frame's surface, and its warps from the keyframes and from the wide frames at the earlier places."""
     if not memory:
-        return (), ()
+        return torch.full(working(wide).shape, 1 / FARTHEST_M, device=device), (), ()
     grid, camera_from_world = working(wide), invert(world_from_camera)
     poses = camera_from_world @ np.stack([entry.world_from_camera for entry in memory])
     maps = torch.stack([entry.keyframe.scene.inverse_depth for entry in memory])
-    positions, valid, in_wide = reversed_warp(maps, working(narrow), grid, poses)
+    source = working(narrow)
+    surface = forward_warp(maps * _last_seen(memory, maps, source, poses), source, grid, poses)
+    positions, valid = reverse(surface, maps, source, grid, poses)
     keyframes = tuple(
         Warp(entry.keyframe.serial, entry.keyframe.revision, entry.keyframe.stamp_ns, poses[n], positions[n], valid[n])
         for n, entry in enumerate(memory)
     )
-    surface = _newest_surface(in_wide, valid)
     previous = []
     for place in earlier:
         pose = camera_from_world @ place.world_from_camera
         there = reproject(surface, grid, grid, invert(pose))[0][0]
         previous.append(Warp(place.serial, 0, place.stamp_ns, pose, there, inside(there)))
-    return keyframes, tuple(previous)
+    return surface, keyframes, tuple(previous)
 
 
-def _newest_surface(inverse_depth: Tensor, valid: Tensor) -> Tensor:
-    surface = inverse_depth[0]
-    for newer, seen in zip(inverse_depth[1:], valid[1:], strict=True):
-        surface = newer.where(seen, surface)
-    return fill_holes(surface[None, None], valid.any(0).float()[None, None])[0, 0]
+def _last_seen(memory: Sequence[Remembered], inverse_depth: Tensor, camera: Camera, poses: np.ndarray) -> Tensor:
+    """Which points speak for the wide frame's surface: those that the next keyframe no longer shows well.
+
+    A point near an old keyframe's centre has almost no parallax, so a small error would throw it far to the side.
+    """
+    kept = torch.ones_like(inverse_depth, dtype=torch.bool)
+    if len(memory) > 1:
+        in_next = reproject(inverse_depth[:-1], camera, camera, np.linalg.inv(poses[1:]) @ poses[:-1])[0]
+        moving = torch.stack([entry.keyframe.scene.moving for entry in memory[:-1]])
+        kept[:-1] = ~inside((in_next - 0.5) * (1 + _OVERLAP) + 0.5) & ~moving
+    return kept

@@ -53,6 +53,7 @@ class Present:
 @dataclass(frozen=True)
 class Past:
     layers: Sequence[Layers]
+    surface: Tensor  # (B, H, S) log inverse depth, by which the positions were found
     positions: Tensor
     valid: Tensor
     values: Tensor  # as Present's, in this frame's camera and at its exposure
@@ -70,7 +71,7 @@ def read(maps: Sequence[Tensor], positions: Tensor, mode: str = "bilinear") -> T
 
 
 def propagate(
-    layers: Sequence[Layers], positions: Tensor, valid: Tensor, poses: Tensor, intrinsics: Tensor, now: Present
+    layers: Sequence[Layers], surface: Tensor, positions: Tensor, valid: Tensor, poses: Tensor, intrinsics: Tensor, now: Present
 ) -> Past:
     """`poses` (B, N, 4, 4) are `wide_from_source`; `intrinsics` (B, 4) the narrow working camera's fx, fy, cx, cy."""
     smooth = read([each.smooth for each in layers], positions)
@@ -82,16 +83,17 @@ def propagate(
     x, y = (positions[:, :, 0] * columns - (0.5 + cx)) / fx, (positions[:, :, 1] * rows - (0.5 + cy)) / fy
     pose = poses[..., :3, :].movedim((2, 3), (0, 1))[..., None, None]
     across, down, ahead = (row[0] * x + row[1] * y + row[2] + row[3] * inverse_depth for row in pose)
-    ratio = 1 / ahead.clamp(min=0.02)  # of the depth then to the depth now
+    ratio = 1 / ahead.clamp(min=0.05)  # of the depth then to the depth now
     inverse_depth, (right_m, down_m, ahead_m) = inverse_depth * ratio, pose[:, 3]
-    parallax = _length(right_m - across * ratio * ahead_m, down_m - down * ratio * ahead_m) * inverse_depth
+    nearness = surface.exp()[:, None]
+    parallax = _length(right_m - across * ratio * ahead_m, down_m - down * ratio * ahead_m) * nearness
 
     gain = _exposure_gain(colour, now, valid & (moving == 0))
     depth = torch.stack([inverse_depth.log(), depth_error * ratio.clamp(1, 4)], 2)
     values = torch.cat([(colour * gain).clamp(max=1), depth], 2)
-    age = pose[:, 3].square().sum(0).sqrt() * inverse_depth
+    age = pose[:, 3].square().sum(0).sqrt() * nearness
     stretch = _stretch(x * fx, y * fy)
-    return Past(layers, positions, valid, values, gain, labels, moving, stretch, parallax * fx * depth_error, age)
+    return Past(layers, surface, positions, valid, values, gain, labels, moving, stretch, parallax * fx * depth_error, age)
 
 
 def _length(a: Tensor, b: Tensor) -> Tensor:
@@ -114,8 +116,7 @@ def _stretch(columns: Tensor, rows: Tensor) -> Tensor:
 
 
 def geometric_scores(past: Past) -> Tensor:
-    """Log weights for blending: sharp, well-placed, near and unmoving surfaces lead."""
-    log_inverse_depth = past.values[:, :, 3]
-    hidden = (log_inverse_depth.masked_fill(~past.valid, -99).amax(1, keepdim=True) - log_inverse_depth).clamp(0, 1)
+    """Log weights for blending: sharp, well-placed and unmoving views of the surface lead."""
+    misfit = (past.values[:, :, 3] - past.surface[:, None]).abs().clamp(max=1)
     blurriness = ((1 + past.drift_px) * past.stretch).log()
-    return box_blur(-2 * (blurriness + hidden) - 1.5 * dilate((~past.valid).float()) - 3 * past.moving, 2)
+    return box_blur(-2 * (blurriness + misfit) - 1.5 * dilate((~past.valid).float()) - 3 * past.moving, 2)

@@ -81,5 +81,6 @@ class Coordinates:
     narrow: Camera
     wide: Camera
     scene: Scene  # of this frame, on the narrow working grid
+    surface: Tensor  # inverse depth on the wide working grid, by which the warps were made
     keyframes: tuple[Warp, ...]  # oldest first, on the wide working grid
     previous_wide: tuple[Warp, ...]  # the two wide frames before this one, oldest first

@@ -183,7 +183,7 @@ class AggregatorTask(Task):
         if not self._recipe.warping:
             positions, valid = now.positions[:, None].expand_as(positions), now.observed[:, None].expand_as(valid)
         return now, propagate(
-            layers[:-1], positions, valid, _per_strip(batch["poses"]), _per_strip(batch["intrinsics"]), now
+            layers[:-1], batch["surface"].flatten(0, 1).float(), positions, valid, _per_strip(batch["poses"]), _per_strip(batch["intrinsics"]), now
         )
 
     def _colour_terms(

@@ -116,6 +116,7 @@ def _geometry(result: DepthPose) -> dict[str, np.ndarray]:
         "index": np.array(coordinates.stamp_ns),
         "positions": (halved.clamp(-2, 2) * POSITION_STEPS).round().short().numpy(),
         "valid": np.packbits(valid.numpy(), -1),
+        "surface": strips.cut(coordinates.surface).log().half().numpy(),
         "poses": poses,
         "keyframes": frames,
         "has_earlier": np.array([len(coordinates.previous_wide) > 1, count > 0]),
