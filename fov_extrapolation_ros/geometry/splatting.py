@@ -23,7 +23,9 @@ def splat_nearest(positions: Tensor, inverse_depth: Tensor, shape: tuple[int, in
 def forward_warp(inverse_depth: Tensor, source: Camera, target: Camera, target_from_source: np.ndarray) -> Tensor:
     """One (H, W) surface in the target, from N sources' (N, h, w) inverse depth. Points of 0 are left out."""
     # Approaching a surface spreads its points, so they are splatted coarsely and the cracks closed.
-    coarse = splat_nearest(*reproject(inverse_depth, source, target, target_from_source), (-(-target.height // 2), -(-target.width // 2)))
+    coarse = splat_nearest(
+        *reproject(inverse_depth, source, target, target_from_source), (-(-target.height // 2), -(-target.width // 2))
+    )
     closed = -dilate(-dilate(coarse, 2), 2)[None, None]
     return resize(box_blur(fill_holes(closed, (closed > 0).float())[0, 0], 1), target.shape).clamp(min=1e-3)
 
@@ -36,4 +38,6 @@ def reverse(
     found = sample(inverse_depth[:, None], positions)[:, 0]
     # Where the source shows another surface, this one was hidden from it, or is a filled hole.
     two_pixels = surface.new_tensor(2 / source.fx / np.linalg.norm(target_from_source[:, :3, 3], axis=1).clip(1e-6))
-    return positions, inside(positions) & ((found - expected).abs() <= torch.maximum(_SAME_SURFACE * found, two_pixels[:, None, None]))
+    return positions, inside(positions) & (
+        (found - expected).abs() <= torch.maximum(_SAME_SURFACE * found, two_pixels[:, None, None])
+    )

@@ -90,8 +90,7 @@ class Encoder(nn.Module):
                 channels = layout[2]
 
     def forward(self, bgr: Tensor) -> list[Tensor]:
-        x = imagenet_input(bgr)
-        x = x.contiguous(memory_format=torch.channels_last) if x.is_cuda else x
+        x = imagenet_input(bgr).contiguous(memory_format=torch.channels_last)
         x, features = F.hardswish(self.bn1(self.conv_stem(x))), []
         for stage in self.blocks:
             features.append(x := stage(x))

@@ -147,7 +147,9 @@ class AggregatorStage:
         if not self._warps:
             positions, valid = now.positions[:, None].expand_as(positions), now.observed[:, None].expand_as(valid)
         poses = now.values.new_tensor(np.stack([warp.wide_from_source for warp in warps])[None])
-        return propagate([layers for _, layers in self._layers.values()], surface, positions, valid, poses, intrinsics, now)
+        return propagate(
+            [layers for _, layers in self._layers.values()], surface, positions, valid, poses, intrinsics, now
+        )
 
     def _synthesise(
         self, synthesiser: Synthesiser, coordinates: Coordinates, strips: Strips, now: Present, past: Past

@@ -98,7 +98,12 @@ class DepthPose:
     @cached_property
     def coordinates(self) -> Coordinates:
         warps = warps_into_wide(
-            self.sources, self.history.earlier, self.world_from_camera, self.frame.camera, self.wide, self.scene.labels.device
+            self.sources,
+            self.history.earlier,
+            self.world_from_camera,
+            self.frame.camera,
+            self.wide,
+            self.scene.labels.device,
         )
         return Coordinates(
             self.serial, self.frame.stamp_ns, self.frame.checksum, self.frame.camera, self.wide, self.scene, *warps

@@ -71,7 +71,13 @@ def read(maps: Sequence[Tensor], positions: Tensor, mode: str = "bilinear") -> T
 
 
 def propagate(
-    layers: Sequence[Layers], surface: Tensor, positions: Tensor, valid: Tensor, poses: Tensor, intrinsics: Tensor, now: Present
+    layers: Sequence[Layers],
+    surface: Tensor,
+    positions: Tensor,
+    valid: Tensor,
+    poses: Tensor,
+    intrinsics: Tensor,
+    now: Present,
 ) -> Past:
     """`poses` (B, N, 4, 4) are `wide_from_source`; `intrinsics` (B, 4) the narrow working camera's fx, fy, cx, cy."""
     smooth = read([each.smooth for each in layers], positions)
@@ -93,7 +99,9 @@ def propagate(
     values = torch.cat([(colour * gain).clamp(max=1), depth], 2)
     age = pose[:, 3].square().sum(0).sqrt() * nearness
     stretch = _stretch(x * fx, y * fy)
-    return Past(layers, surface, positions, valid, values, gain, labels, moving, stretch, parallax * fx * depth_error, age)
+    return Past(
+        layers, surface, positions, valid, values, gain, labels, moving, stretch, parallax * fx * depth_error, age
+    )
 
 
 def _length(a: Tensor, b: Tensor) -> Tensor:

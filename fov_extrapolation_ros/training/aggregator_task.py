@@ -183,7 +183,13 @@ class AggregatorTask(Task):
         if not self._recipe.warping:
             positions, valid = now.positions[:, None].expand_as(positions), now.observed[:, None].expand_as(valid)
         return now, propagate(
-            layers[:-1], batch["surface"].flatten(0, 1).float(), positions, valid, _per_strip(batch["poses"]), _per_strip(batch["intrinsics"]), now
+            layers[:-1],
+            batch["surface"].flatten(0, 1).float(),
+            positions,
+            valid,
+            _per_strip(batch["poses"]),
+            _per_strip(batch["intrinsics"]),
+            now,
         )
 
     def _colour_terms(
@@ -198,15 +204,19 @@ class AggregatorTask(Task):
         resized = [resize(each, (rows, rows * _PAINTED[1] // _PAINTED[0])) for each in large]
         with torch.autocast("cuda", enabled=False):
             structure = losses.masked_mean(losses.photometric_error(made, truth), outside)
-        distance, squared = self.perceptual(*resized).mean(), losses.masked_mean((made - truth).square(), outside)
-        fooled, judged = self.image_judge(made, truth, outside.float())
+        judged = slice(0, None, 3 if self.training and not made.is_cuda else 1)  # VGG would take most of a CPU's time
+        distance, squared = (
+            self.perceptual(*(each[judged] for each in resized)).mean(),
+            losses.masked_mean((made - truth).square(), outside),
+        )
+        fooled, verdict = self.image_judge(made, truth, outside.float())
         return {
             "reconstruction": recipe.reconstruction * losses.masked_mean(tempered, outside),
             "perceptual": recipe.perceptual * distance,
             "squared": recipe.squared * squared,
             "structure": recipe.structure * structure,
             "adversarial": recipe.adversarial * fooled,
-            "image_judge": 0.1 * judged,
+            "image_judge": 0.1 * verdict,
             "colour_error_score": losses.masked_mean(error, outside),
             "colour_expected_score": losses.masked_mean(expected, outside),
         }

@@ -34,7 +34,7 @@ class SupervisedTask(Task):
         self.learning_rate = 2e-3 if is_new else 5e-4
         self._lotteries = [Lottery(part, lambda s: bool(targets.teacher or s.labels or s.partner)) for part in clips]
         self._labelled = [Lottery(part, lambda s: bool(s.labels and not s.parallax)) for part in clips]
-        self.taught_depth = 1.0
+        self.believes_teachers_depth = True
 
     @property
     def networks(self) -> list[Network]:
@@ -68,13 +68,13 @@ class SupervisedTask(Task):
         predicted = F.interpolate(logits.argmax(1, keepdim=True).float(), WINDOW)[:, 0]
         # Sky cannot be matched, so where nobody has labelled it, the network's own opinion stands in.
         sky = labels.where(labels != UNKNOWN_LABEL, (predicted == Label.SKY) * Label.SKY.value)
-        target = losses.parallax_target(batch["measured"], batch["taught"], sky)
+        target = losses.parallax_target(batch["measured"], batch["taught"] * self.believes_teachers_depth, sky)
         error, solid = (log_parallax - target.clamp(min=0.1).log()).abs(), (target > 0) & (sky != Label.SKY)[:, None]
         measured = batch["measured"][:, None]
         terms = {
             "labels": 0.5 * losses.label_loss(logits, labels),
-            "parallax": 2 * self.taught_depth * losses.parallax_loss(log_parallax, target),
-            "error": 0.05 * self.taught_depth * losses.expected_error_loss(expected, error, solid),
+            "parallax": 2 * losses.parallax_loss(log_parallax, target),
+            "error": 0.05 * losses.expected_error_loss(expected, error, solid),
             "depth_score": losses.masked_mean((measured / log_parallax.exp() - 1).abs().clamp(max=1), measured > 8),
             "labels_score": losses.masked_mean(predicted == labels, labels != UNKNOWN_LABEL),
         }
@@ -92,16 +92,28 @@ class MotionTask(SupervisedTask):
     """Adds the neighbouring frames and the stereo partner, and trains the pose network beside the depth."""
 
     def __init__(
-        self, network: Network, pose: PoseNetwork, clips: tuple[list[Clip], list[Clip]], targets: Targets, adapts: bool
+        self,
+        network: Network,
+        pose: PoseNetwork | None,
+        clips: tuple[list[Clip], list[Clip]],
+        targets: Targets,
+        adapts: bool,
     ) -> None:
         """When it `adapts`, the teacher is the network's own start, whose depth is what needs mending."""
         super().__init__(network, clips, targets, is_new=not adapts)
-        self.pose, self._adapts = pose, adapts
-        self.learning_rate, self.taught_depth = (3e-4, 0.002) if adapts else (1.5e-3, 1.0)
+        self.pose, self._pose_is_new, self._adapts = pose or PoseNetwork(), pose is None, adapts
+        self.learning_rate, self.believes_teachers_depth = 3e-4 if adapts else 1.5e-3, not adapts
 
     @property
     def networks(self) -> list[Network]:
         return [self.network, self.pose]
+
+    def rate_share(self, parameter_name: str) -> float:
+        return (
+            6.0
+            if self._adapts and self._pose_is_new and parameter_name.startswith("pose")
+            else super().rate_share(parameter_name)
+        )
 
     def train(self, mode: bool = True) -> "MotionTask":
         super().train(mode)

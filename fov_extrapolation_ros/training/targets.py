@@ -9,13 +9,13 @@ from pathlib import Path
 import cv2
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from fov_extrapolation_ros.devices import to_array, to_planes
 from fov_extrapolation_ros.geometry.poses import invert
 from fov_extrapolation_ros.geometry.sampling import resize
 from fov_extrapolation_ros.labels import UNKNOWN_LABEL
-from fov_extrapolation_ros.models.weights import identity
+from fov_extrapolation_ros.models.weights import Network, identity
 from fov_extrapolation_ros.recordings.images import read_image
 from fov_extrapolation_ros.stages.motion import FREE_DEPTH_ERROR, estimate_motion, loose_prior, odometry_prior, to_grey
 from fov_extrapolation_ros.staging import new_file
@@ -38,7 +38,7 @@ class Targets:
     teacher: str = ""
 
     @classmethod
-    def of(cls, folder: Path, teacher: nn.Module | None) -> "Targets":
+    def of(cls, folder: Path, teacher: Network | None) -> "Targets":
         return cls(folder, identity(teacher) if teacher else "")
 
     def _path(self, kind: str, shot: Shot, suffix: str = "png") -> Path:
@@ -88,13 +88,15 @@ class Targets:
         cache.write_parallax(self._path("matched", shot), parallax)
 
     @torch.inference_mode()
-    def teach(self, clips: list[Clip], teacher: nn.Module, device: torch.device, workers: int) -> None:
+    def teach(self, clips: list[Clip], teacher: Network, device: torch.device, workers: int) -> None:
         shots = [s for s in _shots(clips) if not s.parallax and not self._path("labels", s).is_file()]
         teacher.to(device).eval()
         with ThreadPoolExecutor(1) as writer:
             writing = None
             for shot, bgr in zip(shots, cache.in_parallel(self.image, shots, workers, "teaching"), strict=True):
-                predicted = _predict_whole(teacher, to_planes(bgr, device))
+                predicted = (_predict_in_windows if teacher.name == "teacher" else _predict)(
+                    teacher, to_planes(bgr, device)
+                )
                 sureness, labels = predicted[1:].max(0)
                 maps = (
                     to_array(predicted[0].exp()),
@@ -134,8 +136,17 @@ def _shots(clips: list[Clip]) -> Iterator[Shot]:
     return (shot for clip in clips for shot in clip.shots)
 
 
-def _predict_whole(teacher: nn.Module, image: Tensor) -> Tensor:
-    """Log parallax and 19 probabilities, averaged over overlapping windows and their mirror images."""
+def _predict(network: Network, image: Tensor) -> Tensor:
+    """Log parallax and 19 probabilities."""
+    rows, columns = (-(-side // 32) * 32 for side in image.shape[1:])
+    log_parallax, _, logits = network(resize(image, (rows, columns))[None])
+    return resize(
+        torch.cat([log_parallax + np.log(image.shape[2] / columns), logits.softmax(1)], 1)[0], image.shape[1:]
+    )
+
+
+def _predict_in_windows(teacher: Network, image: Tensor) -> Tensor:
+    """The same, averaged over windows and their mirror images: a transformer knows only the size it was fitted at."""
     _, height, width = image.shape
     span = min(width, round(WINDOW[1] * height / WINDOW[0]))
     starts = np.linspace(0, width - span, 1 + int(np.ceil(2 * (width - span) / span))).astype(int)

@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from accelerate import Accelerator
@@ -13,7 +13,7 @@ from fov_extrapolation_ros.models.pose import PoseNetwork
 from fov_extrapolation_ros.models.scene import SceneNetwork
 from fov_extrapolation_ros.models.stereo import StereoNetwork
 from fov_extrapolation_ros.models.weights import SHIPPED, Network, file_of, identity, load_network
-from fov_extrapolation_ros.settings import Checked
+from fov_extrapolation_ros.settings import Checked, setting
 from fov_extrapolation_ros.staging import new_file, refuse_occupied
 from fov_extrapolation_ros.training import pretrained
 from fov_extrapolation_ros.training.aggregator_task import AggregatorRecipe, AggregatorTask
@@ -68,17 +68,32 @@ class _Run:
 def _teacher(run: _Run, share: float = 1.0) -> None:
     from fov_extrapolation_ros.training.teacher import Teacher
 
-    if not any(shot.labels for clip in run.parts[0] for shot in clip.shots):
-        raise InputError("the data has no labelled pictures: add some to --data, or give --teacher")
+    _need_labels(run)
     run.fit(SupervisedTask(Teacher.from_the_hub(), run.parts, run.targets(None), is_new=True), "teacher", share)
 
 
+@dataclass(frozen=True)
+class LabelsRecipe(Checked):
+    distil: bool = setting(
+        True, "False learns from people's labels alone, which suits a machine too slow for a teacher."
+    )
+
+
 def _labels(run: _Run) -> None:
-    options = run.options
-    if not options.teacher:
-        _teacher(run, 0.5)
-    targets = run.targets(run.teacher(options.teacher or options.output))
-    run.fit(SupervisedTask(run.scene(), run.parts, targets, not options.start), "labels", 1 if options.teacher else 0.5)
+    options, teacher, share = run.options, run.options.teacher, 1.0
+    if not teacher and read_recipe(LabelsRecipe, options.recipe).distil:
+        teacher, share = options.output, 0.5
+        _teacher(run, share)
+    if not teacher:
+        _need_labels(run)
+    run.fit(
+        SupervisedTask(run.scene(), run.parts, run.targets(run.teacher(teacher)), not options.start), "labels", share
+    )
+
+
+def _need_labels(run: _Run) -> None:
+    if not any(shot.labels for clip in run.parts[0] for shot in clip.shots):
+        raise InputError("the data has no labelled pictures: add some to --data, or give --teacher")
 
 
 def _depth(run: _Run) -> None:
@@ -88,7 +103,8 @@ def _depth(run: _Run) -> None:
     if not any((clip.is_video and len(clip.shots) > 1) or clip.shots[0].partner for clip in run.parts[0]):
         raise InputError("the data has neither video nor stereo pairs: for a folder of a video's frames, give --hfov")
     targets = run.targets(run.teacher(options.teacher) or run.scene(), tracked=True)
-    pose = load_network(PoseNetwork, options.start) if options.start else PoseNetwork()
+    has_pose = options.start and file_of(options.start, PoseNetwork.name).exists()
+    pose = load_network(PoseNetwork, options.start) if options.start and has_pose else None
     run.fit(MotionTask(run.scene(), pose, run.parts, targets, adapts=not options.teacher), "depth")
 
 
@@ -143,7 +159,7 @@ _TRAINERS: dict[str, Callable[[_Run], None]] = {
 
 def train(network: str, options: TrainOptions) -> None:
     """Running it again with the same output resumes."""
-    if network not in ("stereo", "aggregator"):
+    if network in ("teacher", "depth"):
         read_recipe(Checked, options.recipe)
     accelerator = start_accelerator(options)
     with accelerator.local_main_process_first():
