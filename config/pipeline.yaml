@@ -11,6 +11,9 @@
     # False runs by geometry alone, as a baseline.
     networks: true
 
+    # Correct the wide view with FoV-Net's network, which needs `weights` from `train aggregator`.
+    wide_network: false
+
     # A folder that `train` wrote, used instead of the shipped weights.
     weights: ""
 

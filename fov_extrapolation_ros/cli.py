@@ -194,6 +194,7 @@ def evaluate(
     output: Annotated[Path | None, Option(help="A new folder for JSON, plots and a side-by-side video.")] = None,
     weights: Weights = None,
     geometry: Annotated[bool, Option("--geometry", help="Score geometry alone, without the networks.")] = False,
+    wide_network: Annotated[bool, Option("--wide-network", help="Use the aggregator network in --weights.")] = False,
     baselines: Annotated[bool, Option("--baselines", help="For stereo, also a flat world and a copy.")] = False,
     split: Annotated[Path | None, Option(help="Score only these frames of KITTI raw, in Eigen's format.")] = None,
     fid: Annotated[bool, Option("--fid", help="Also FID, which needs the `fid` extra.")] = False,
@@ -209,7 +210,12 @@ def evaluate(
         from fov_extrapolation_ros.evaluation.evaluate import evaluate as score
 
         settings = load_settings(
-            config, weights=weights, networks=False if geometry else None, backend=backend, device=device
+            config,
+            weights=weights,
+            networks=False if geometry else None,
+            wide_network=wide_network or None,
+            backend=backend,
+            device=device,
         )
         results = score(data, settings, [part.value for part in only or Part], output, split, baselines, fid, i3d)
     for title, scores in results.items():

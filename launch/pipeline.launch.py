@@ -80,11 +80,13 @@ def _nodes(context: LaunchContext) -> list[Node]:
             on_exit=on_exit,
         )
 
+    # The player turns these into CameraInfo, after it has cut off any black bars.
+    optics = {name: overrides.pop(name) for name in ("calibration", "hfov") if given["source"] and name in overrides}
     nodes = [node(name, {}) for name in (["pipeline"] if _flag(given, "single_process") else PIPELINE_NODES)]
     if given["source"]:
         texts = {"source": given["source"], "video": given["video"]} | {f"{role}_topic": given[role] for role in topics}
         own = {name: _typed(name, text) for name, text in texts.items() if text}
-        own |= {"loop": _flag(given, "loop"), "listeners": 3}
+        own |= optics | {"loop": _flag(given, "loop"), "listeners": 3}
         nodes.append(node("player", own, [Shutdown(reason="filmed")] if given["video"] else _stop_all_on_failure))
     if _flag(given, "rviz"):
         # RViz takes its topics and frames from the layout alone, so it gets a copy for this namespace.

@@ -33,7 +33,11 @@ def _options() -> dict[str, Any]:
 
 
 def _run_without_launch(options: dict[str, Any]) -> None:
-    shared = {name: value for name, value in options.items() if name not in ("source", "video", *BAG_TOPICS)}
+    shared = {
+        name: value
+        for name, value in options.items()
+        if name not in ("source", "video", "calibration", "hfov", *BAG_TOPICS)
+    }
     player = {f"{name}_topic" if name in BAG_TOPICS else name: value for name, value in options.items()}
     with running(dict.fromkeys(PIPELINE_NODES, shared) | {"player": player | {"listeners": 3}}, "/fov") as processes:
         while all(process.poll() is None for process in processes):

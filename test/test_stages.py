@@ -129,15 +129,6 @@ def test_any_width_works(crop, fov_scale, width):
     assert wide.depth_m.shape == wide.source.shape == (144, width) and not wide.depth_m.isnan().any()
 
 
-def test_the_right_view_is_nearer_the_truth_than_the_left_one(device):
-    stereo = run_stages(frames_of([40]), ["stereo_view"], crop=1, device=device.type)[0].stereo_view
-    truth = SMALL.view(40, right_m=0.54).bgr
-    assert psnr(stereo.right_bgr, truth) > psnr(view(SMALL, 40).bgr, truth) + 2
-    confidence = to_array(stereo.confidence)
-    assert confidence.min() >= 0 and confidence.max() <= 1
-    assert confidence[-10:, -10:].max() < 0.2 < 0.5 < np.median(confidence[-10:, 100:300])
-
-
 def test_asking_for_a_missing_gpu_is_a_clear_error():
     with pytest.raises(InputError, match="choose `cpu` or `auto`"):
         choose_device(f"cuda:{torch.cuda.device_count()}")

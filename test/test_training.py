@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 import pytest
 import torch
-from support import SMALL, camera_records, command, frames_of, odometry_records, run_stages, view, write_bag
+from support import SMALL, camera_records, command, frames_of, odometry_records, psnr, run_stages, view, write_bag
 
 pytest.importorskip("accelerate", reason='needs pip install ".[train]"')
 
@@ -19,7 +19,7 @@ from fov_extrapolation_ros.errors import InputError
 from fov_extrapolation_ros.geometry.poses import to_rotation_vector
 from fov_extrapolation_ros.labels import Label
 from fov_extrapolation_ros.models.aggregator import AggregatorNetwork
-from fov_extrapolation_ros.models.weights import SHIPPED, file_of, read_tensors, save_network
+from fov_extrapolation_ros.models.weights import SHIPPED, read_tensors, save_network
 from fov_extrapolation_ros.settings import Settings
 from fov_extrapolation_ros.stages.aggregator import AggregatorStage
 from fov_extrapolation_ros.training import layouts
@@ -61,9 +61,10 @@ def changed_networks(folder):
     def checksum(path):
         return read_tensors(path)[1]["sha256"]
 
-    return {
-        path.stem for path in SHIPPED.glob("*.safetensors") if checksum(path) != checksum(file_of(folder, path.stem))
-    }
+    shipped = {path.stem: checksum(path) for path in SHIPPED.glob("*.safetensors")}
+    own = {path.stem: checksum(path) for path in folder.glob("*.safetensors") if path.stem != "teacher"}
+    assert set(shipped) <= set(own)
+    return {name for name in own if own[name] != shipped.get(name)}
 
 
 def test_a_split_file_chooses_frames_and_keeps_their_neighbours(kitti_like, tmp_path):
@@ -126,7 +127,7 @@ def test_with_its_learned_part_at_zero_the_aggregator_gives_the_geometric_result
     results = run_stages(frames_of(FRAMES), networks=False)
 
     stage, last = (
-        AggregatorStage(Settings(weights=str(tmp_path), device="cpu", backend="eager")),
+        AggregatorStage(Settings(wide_network=True, weights=str(tmp_path), device="cpu", backend="eager")),
         results[-1].depth_pose,
     )
     wide = stage(last.frame, last.coordinates, [each.keyframe for each in last.sources])
@@ -167,6 +168,13 @@ def test_each_network_trains_and_reports(kitti_like, tmp_path, monkeypatch, netw
     (row,) = csv.DictReader((tmp_path / f"out/{network}-curves.csv").read_text().splitlines())
     assert any(name.startswith("held_out") for name in row) and np.isfinite(list(map(float, row.values()))).all()
     assert cv2.imread(str(tmp_path / f"out/{network}-held-out.jpg")).std() > 10
+    if network == "aggregator":
+        settings = {"weights": str(tmp_path / "out"), "wide_network": True}
+        tuned, eager = (
+            run_stages(frames_of(FRAMES), backend=each, **settings)[-1].aggregator for each in ("auto", "eager")
+        )
+        assert psnr(tuned.bgr, eager.bgr) > 35 and (tuned.labels != 255).all()
+        assert np.array_equal(tuned.bgr[:, 120:360], view(SMALL, FRAMES[-1]).bgr[:, 120:360])
 
 
 def test_two_processes_train_and_a_killed_run_resumes(kitti_like, tmp_path):

@@ -18,21 +18,30 @@ from fov_extrapolation_ros.stages.scene import working
 from fov_extrapolation_ros.stages.strips import Strips
 from fov_extrapolation_ros.staging import new_folder
 
+Parts = dict[str, tuple[nn.Module, list[tuple[int, ...]]]]
 
-def parts(camera: Camera, settings: Settings) -> dict[str, tuple[nn.Module, list[tuple[int, ...]]]]:
+
+def parts(camera: Camera, settings: Settings) -> Parts:
     """The pieces that lie between geometric steps, each with the shapes of its inputs."""
     folder, seen, grid = folder_of(settings.weights), input_shape(camera), working(camera).shape
-    stereo, aggregator = load_network(StereoNetwork, folder), load_network(AggregatorNetwork, folder)
+    stereo = load_network(StereoNetwork, folder)
+    return {
+        "scene": (load_network(SceneNetwork, folder), [(1, 3, *seen)]),
+        "pose": (load_network(PoseNetwork, folder), [(1, 3, *seen), (1, 3, *seen), (1, 2, *grid), (1, 1, *grid)]),
+        "stereo_predictor": (stereo.predictor, [(1, 3, *seen)]),
+        "stereo_mender": (stereo.mender, [(1, channels, *seen) for channels in (3, 1, 1)]),
+        **(_aggregator_parts(camera, settings) if settings.wide_network else {}),
+    }
+
+
+def _aggregator_parts(camera: Camera, settings: Settings) -> Parts:
+    aggregator, grid = load_network(AggregatorNetwork, folder_of(settings.weights)), working(camera).shape
     rows, columns = Strips(camera, camera.widened(settings.fov_scale)).shape
     levels = zip((PIXEL_CUES, PYRAMID[0] + len(Label), PYRAMID[1], PYRAMID[2] + HIDDEN), (1, 2, 4, 8), strict=True)
     frames = [
         (2, settings.max_keyframes, channels, rows // 4, columns // 4) for channels in (FRAME_CUES + PYRAMID[1], 1)
     ]
     return {
-        "scene": (load_network(SceneNetwork, folder), [(1, 3, *seen)]),
-        "pose": (load_network(PoseNetwork, folder), [(1, 3, *seen), (1, 3, *seen), (1, 2, *grid), (1, 1, *grid)]),
-        "stereo_predictor": (stereo.predictor, [(1, 3, *seen)]),
-        "stereo_mender": (stereo.mender, [(1, channels, *seen) for channels in (3, 1, 1)]),
         "aggregator_pyramid": (aggregator.pyramid, [(1, 3, *grid)]),
         "aggregator_attention": (aggregator.attention, list(frames)),
         "aggregator_generator": (aggregator.generator, [(2, count, rows // by, columns // by) for count, by in levels]),

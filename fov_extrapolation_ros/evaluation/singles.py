@@ -63,7 +63,10 @@ def score_stereo(shots: list[Shot], settings: Settings, baselines: bool) -> dict
     tallies: dict[str, Tally] = {}
     for shot in tqdm(shots, "stereo", disable=None):
         assert shot.partner
-        frame, truth = frame_of(shot), frame_of(replace(shot, image=shot.partner)).bgr
+        frame, truth = (
+            frame_of(shot, 0, settings.max_height),
+            frame_of(replace(shot, image=shot.partner), 0, settings.max_height).bgr,
+        )
         view, hidden = (
             stage(frame).at(shot.baseline_m),
             _disoccluded(frame.bgr, truth, frame.camera.fx * shot.baseline_m / 3),

@@ -84,7 +84,7 @@ class AggregatorStage:
     def __init__(self, settings: Settings) -> None:
         self.device = choose_device(settings.device)
         self._synthesiser, self._warps = None, True
-        if settings.networks:
+        if settings.networks and settings.wide_network:
             runtime = Runtime(settings)
             network = runtime.load(AggregatorNetwork)
             self._synthesiser, self._warps = Synthesiser(network, runtime.compiled), network.architecture["warping"]

@@ -36,7 +36,8 @@ class StereoRecipe(Checked):
     refined: float = setting(0.1, "λ4: the refiner's own view, against the final one's weight.", (0.0, 100.0))
     confidence: float = setting(0.3, "λ8: V against the consistency. 0 is the no-confidence ablation.", (0.0, 100.0))
     matching: float = setting(0.5, "Parallax from semi-global matching and the teacher.", (0.0, 100.0))
-    perceptual: float = setting(0.3, "LPIPS of the final view, which keeps the refiner from blurring.", (0.0, 100.0))
+    squared: float = setting(4.0, "Squared error of the final view, which keeps wild guesses rare.", (0.0, 100.0))
+    perceptual: float = setting(0.0, "LPIPS of the final view, against blur. It is slow on a CPU.", (0.0, 100.0))
 
 
 class StereoTask(Task):
@@ -125,6 +126,7 @@ class StereoTask(Task):
         consistency = torch.exp(-recipe.gamma * (theirs - ours).abs()) * in_view
         terms |= {
             "final": self._likeness(final, wanted),
+            "squared": recipe.squared * (final - wanted).square().mean(),
             "refined": recipe.refined * self._likeness(refined, wanted),
             "confidence": recipe.confidence * (doubt - (1 - consistency)).square().mean(),
             "final_psnr_score": _psnr(final, wanted),

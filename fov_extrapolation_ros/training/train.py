@@ -12,7 +12,7 @@ from fov_extrapolation_ros.models.aggregator import AggregatorNetwork
 from fov_extrapolation_ros.models.pose import PoseNetwork
 from fov_extrapolation_ros.models.scene import SceneNetwork
 from fov_extrapolation_ros.models.stereo import StereoNetwork
-from fov_extrapolation_ros.models.weights import SHIPPED, Network, file_of, identity, load_network
+from fov_extrapolation_ros.models.weights import SHIPPED, Loaded, Network, file_of, identity, load_network
 from fov_extrapolation_ros.settings import Checked, setting
 from fov_extrapolation_ros.staging import new_file, refuse_occupied
 from fov_extrapolation_ros.training import pretrained
@@ -65,6 +65,11 @@ class _Run:
         Loop(task, name, replace(options, minutes=share * options.minutes, steps=steps), self.accelerator).run()
 
 
+def _started(kind: type[Loaded], options: TrainOptions) -> Loaded | None:
+    """None if the starting weights do not have this network yet."""
+    return load_network(kind, options.start) if options.start and file_of(options.start, kind.name).exists() else None
+
+
 def _teacher(run: _Run, share: float = 1.0) -> None:
     from fov_extrapolation_ros.training.teacher import Teacher
 
@@ -103,8 +108,7 @@ def _depth(run: _Run) -> None:
     if not any((clip.is_video and len(clip.shots) > 1) or clip.shots[0].partner for clip in run.parts[0]):
         raise InputError("the data has neither video nor stereo pairs: for a folder of a video's frames, give --hfov")
     targets = run.targets(run.teacher(options.teacher) or run.scene(), tracked=True)
-    has_pose = options.start and file_of(options.start, PoseNetwork.name).exists()
-    pose = load_network(PoseNetwork, options.start) if options.start and has_pose else None
+    pose = _started(PoseNetwork, options)
     run.fit(MotionTask(run.scene(), pose, run.parts, targets, adapts=not options.teacher), "depth")
 
 
@@ -140,9 +144,7 @@ def _aggregator(run: _Run) -> None:
     ]
     with run.accelerator.local_main_process_first():
         record(episodes[0] + episodes[1], weights, targets, options.workers)
-    network = (
-        load_network(AggregatorNetwork, options.start) if options.start else AggregatorNetwork(**recipe.architecture())
-    )
+    network = _started(AggregatorNetwork, options) or AggregatorNetwork(**recipe.architecture())
     if any(network.architecture[name] != wanted for name, wanted in recipe.architecture().items()):
         raise InputError("an ablation changes the network, so it cannot start from trained weights: add --from-scratch")
     run.fit(AggregatorTask(network, episodes, targets, recipe), "aggregator")
@@ -182,7 +184,7 @@ def _claim(output: Path, network: str) -> None:
 
 def _complete(output: Path, start: Path) -> None:
     """Adds the networks that were not trained, so that the folder can be given as `weights`."""
-    for path in SHIPPED.glob("*.safetensors"):
-        if not file_of(output, path.stem).exists():
-            with new_file(file_of(output, path.stem)) as staged:
-                shutil.copyfile(next(each for each in (file_of(start, path.stem), path) if each.is_file()), staged)
+    for path in [*start.glob("*.safetensors"), *SHIPPED.glob("*.safetensors")]:
+        if path.stem != "teacher" and not (output / path.name).exists():
+            with new_file(output / path.name) as staged:
+                shutil.copyfile(path, staged)
