@@ -125,7 +125,7 @@ def test_stereo_works_at_each_images_own_size_and_says_what_it_assumed(tmp_path,
         ("run PARAMETERS", "cannot read .* as a video"),
         ("convert CLIP", "no calibration"),
         ("stereo nowhere.png", "no image file nowhere.png"),
-        ("stereo CLIP", "not a readable image"),
+        ("stereo PARAMETERS", "cannot read .* as a video"),
         ("stereo CLIP CLIP", "would collide"),
     ],
 )

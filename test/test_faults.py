@@ -42,8 +42,8 @@ def step_errors(results, frames):
 )
 def test_scale_follows_the_odometry_for_another_camera(drive):
     depth, truth = (
-        run_stages(frames_of(range(30, 40), drive), ["depth_pose"], crop=1)[-1].depth_pose.depth_m,
-        view(drive, 39).depth_m,
+        run_stages(frames_of(range(54, 66), drive), ["depth_pose"], crop=1)[-1].depth_pose.depth_m,
+        view(drive, 65).depth_m,
     )
     ratio = (to_array(depth) / truth)[truth < 30]
     assert np.nanmedian(ratio) == pytest.approx(1, abs=0.05) and np.nanmedian(np.abs(ratio - 1)) < 0.1

@@ -10,12 +10,13 @@ from torch import Tensor
 from fov_extrapolation_ros.geometry.camera import Camera
 from fov_extrapolation_ros.geometry.poses import invert
 from fov_extrapolation_ros.geometry.projection import reproject
-from fov_extrapolation_ros.geometry.sampling import inside
+from fov_extrapolation_ros.geometry.sampling import dilate, inside
 from fov_extrapolation_ros.geometry.splatting import forward_warp, reverse
 from fov_extrapolation_ros.stages.memory import Remembered
 from fov_extrapolation_ros.stages.scene import FARTHEST_M, Warp, working
 
 _OVERLAP = 0.06
+_EDGE_RATIO = 1.15
 
 
 @dataclass(frozen=True)
@@ -66,5 +67,7 @@ def _last_seen(memory: Sequence[Remembered], inverse_depth: Tensor, camera: Came
     if len(memory) > 1:
         in_next = reproject(inverse_depth[:-1], camera, camera, np.linalg.inv(poses[1:]) @ poses[:-1])[0]
         moving = torch.stack([entry.keyframe.scene.moving for entry in memory[:-1]])
-        kept[:-1] = ~inside((in_next - 0.5) * (1 + _OVERLAP) + 0.5) & ~moving
+        # Depth between a near thing and the far one behind it would hang as a curtain before both.
+        is_edge = dilate(inverse_depth[:-1]) > -_EDGE_RATIO * dilate(-inverse_depth[:-1])
+        kept[:-1] = ~(inside((in_next - 0.5) * (1 + _OVERLAP) + 0.5) | moving | is_edge)
     return kept

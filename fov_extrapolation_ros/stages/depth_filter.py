@@ -12,12 +12,13 @@ from fov_extrapolation_ros.geometry.projection import reproject
 from fov_extrapolation_ros.geometry.sampling import box_blur, dilate, inside, sample
 from fov_extrapolation_ros.geometry.sweep import sweep
 from fov_extrapolation_ros.labels import FIRST_MOVABLE, UNKNOWN_LABEL, Label
-from fov_extrapolation_ros.stages.scene import FARTHEST_M, Scene
+from fov_extrapolation_ros.stages.scene import FARTHEST_M, WORST_ERROR, Scene
 
 _KEPT_PER_STEP = 0.7  # neighbouring sweeps share their views, so their evidence is not independent
 _NO_MATCH_COST = 0.55
 _LEAST_ERROR = 0.03
 _CHANGED = 0.7
+_UNEXPLAINED_SHARE = 0.5
 _MOVING_SHARE, _NOISE_COST = 0.57, 0.1
 
 
@@ -45,10 +46,33 @@ class Evidence:
         return Evidence(value, old + new, torch.maximum(self.unrest, newer.unrest))
 
 
+def _mismatch_cost(texture: Tensor) -> Tensor:
+    """What a wrong match would cost."""
+    return box_blur((1.3 * texture.abs()).clamp(max=1), 2) + _NOISE_COST
+
+
+def unexplained(evidence: Evidence, labels: Tensor, texture: Tensor) -> Tensor:
+    """From 0 to 1: broad still regions that no depth near the prior explains."""
+    still = ((labels < FIRST_MOVABLE) & (labels != Label.SKY)).float()
+    unrest, total = box_blur(torch.stack([evidence.unrest, _mismatch_cost(texture)]) * still, 12)
+    return box_blur(still * ((unrest / (total + 0.05) - _UNEXPLAINED_SHARE) / 0.05).clamp(0, 1), 4)
+
+
+def doubted(prior: Tensor, prior_error: Tensor, evidence: Evidence, lost: Tensor) -> Tensor:
+    """The prior's error, widened where it found no match or the evidence contradicts it.
+
+    One scale cannot mend a network that has the houses right and the ground wrong, as under a low camera.
+    """
+    weight = (evidence.information / 100).clamp(max=1)
+    departure, total = box_blur(torch.stack([weight * (evidence.value - prior), weight]), 10)
+    contradiction = 0.7 * departure.abs() / (total + 0.05)
+    return torch.maximum(prior_error, torch.maximum(contradiction, WORST_ERROR * lost)).clamp(max=WORST_ERROR)
+
+
 def measure(
     texture: Tensor, views: Sequence[tuple[Tensor, np.ndarray]], camera: Camera, prior: Tensor, prior_error: Tensor
 ) -> Evidence:
-    hypotheses = 32 if prior_error[::4, ::4].median() > 0.25 else 12
+    hypotheses = 32 if (prior_error[::4, ::4] > 0.4).float().mean() > 0.25 else 14
     value, information, cost = sweep(texture, views, camera, prior, prior_error, hypotheses)
     return Evidence(value, information * torch.sigmoid((_NO_MATCH_COST - cost) / 0.05), cost)
 
@@ -76,8 +100,7 @@ def carry(
 def moving_things(evidence: Evidence, labels: Tensor, texture: Tensor) -> Tensor:
     """People and vehicles that a still world does not explain. Blank parts follow the textured ones round them."""
     movable = (labels >= FIRST_MOVABLE) & (labels != UNKNOWN_LABEL)
-    mismatched = box_blur((1.3 * texture.abs()).clamp(max=1), 2) + _NOISE_COST  # what a wrong match would cost
-    unrest, total = box_blur(box_blur(torch.stack([evidence.unrest, mismatched]) * movable, 4), 4)
+    unrest, total = box_blur(box_blur(torch.stack([evidence.unrest, _mismatch_cost(texture)]) * movable, 4), 4)
     return (dilate(movable.float()) > 0) & (unrest > _MOVING_SHARE * total + 1e-4)
 
 

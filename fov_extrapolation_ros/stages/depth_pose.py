@@ -33,6 +33,7 @@ from fov_extrapolation_ros.stages.odometer import Odometer, Sight
 from fov_extrapolation_ros.stages.prior import FlatWorld, Networks
 from fov_extrapolation_ros.stages.scene import KNOWN_DEPTH_ERROR, Coordinates, Keyframe, Observation, Scene, working
 
+_UNEXPLAINED_ERROR = 0.24
 _LEAST_BASELINE = 0.01  # as a share of the typical depth
 
 
@@ -115,6 +116,7 @@ class _Previous:
     result: DepthPose
     sight: Sight
     evidence: Evidence
+    lost: Tensor
     typical_depth_m: float
 
 
@@ -147,6 +149,7 @@ class DepthPoseStage:
         wide = frame.camera.widened(self._settings.fov_scale)
         if previous is None or step is None:
             pose, evidence, history = self._first_pose(frame), Evidence.none(prior), History(frame.time_ns)
+            lost = torch.zeros_like(prior)
         else:
             before, motion = previous.result, step.after_from_before
             pose = before.world_from_camera @ invert(motion)
@@ -157,13 +160,16 @@ class DepthPoseStage:
             evidence = depth_filter.carry(
                 previous.evidence, (previous.sight.texture, sight.texture), prior, grid, motion
             )
+            prior_error = depth_filter.doubted(prior, prior_error, evidence, lost := previous.lost)
             if distance_m(motion) and (views := self._views(pose, previous.typical_depth_m)):
                 evidence = evidence.joined(depth_filter.measure(sight.texture, views, grid, prior, prior_error))
+                lost = depth_filter.unexplained(evidence, sight.guess.labels, sight.texture)
 
         labels = sight.guess.labels
         moving = depth_filter.moving_things(evidence, labels, sight.texture)
         evidence = depth_filter.without(evidence, moving, labels)
-        scene = Scene(*depth_filter.fuse(prior, prior_error, evidence, moving | (labels == Label.SKY)), labels, moving)
+        inverse_depth, depth_error = depth_filter.fuse(prior, prior_error, evidence, moving | (labels == Label.SKY))
+        scene = Scene(inverse_depth, torch.maximum(depth_error, _UNEXPLAINED_ERROR * lost**2), labels, moving)
         typical_depth_m = 1 / float(scene.inverse_depth[::4, ::4].median())
         is_keyframe = self._memory.wants(pose, typical_depth_m)
         if is_keyframe:
@@ -174,7 +180,7 @@ class DepthPoseStage:
             self._memory.add(Remembered(keyframe, pose, sight.texture), frame.camera, wide, typical_depth_m)
         memory = tuple(entry.keyframe for entry in self._memory.entries)
         result = DepthPose(serial, frame, wide, pose, scene, history, sources, memory)
-        self._previous = _Previous(result, sight, evidence, typical_depth_m)
+        self._previous = _Previous(result, sight, evidence, lost, typical_depth_m)
         return result
 
     def _first_pose(self, frame: Frame) -> np.ndarray:

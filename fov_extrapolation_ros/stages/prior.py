@@ -17,9 +17,8 @@ from fov_extrapolation_ros.models.pose import PoseNetwork
 from fov_extrapolation_ros.models.runner import Runtime
 from fov_extrapolation_ros.models.scene import SceneNetwork
 from fov_extrapolation_ros.settings import Settings
-from fov_extrapolation_ros.stages.scene import MEAN_TO_SIGMA, working
+from fov_extrapolation_ros.stages.scene import MEAN_TO_SIGMA, WORST_ERROR, working
 
-WORST_ERROR = 0.8
 _FEWEST_CORNERS = 15
 _FOLLOWING = 0.2  # share of each new measurement
 _JUMP = 0.7  # in log scale

@@ -14,6 +14,7 @@ WORKING_ROWS = 128
 FARTHEST_M = 500.0
 # Depth that may be off by more than this share is a guess.
 KNOWN_DEPTH_ERROR = 0.5
+WORST_ERROR = 0.8
 MEAN_TO_SIGMA = 1.25  # from a normal error's mean size to its standard deviation
 
 
