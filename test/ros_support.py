@@ -20,7 +20,7 @@ from fov_extrapolation_ros.nodes.conversion import RosBuilder, message_type
 from fov_extrapolation_ros.nodes.main import use_large_transport
 from fov_extrapolation_ros.nodes.processes import command_for
 
-PATIENCE_S = 90
+PATIENCE_S, RESEND_S = 60, 15
 
 
 class Probe:
@@ -85,6 +85,10 @@ class Probe:
         def answers():
             return {t: m for t, n in before.items() for m in self.heard[t][n:] if stamp_ns(m) == raw.stamp_ns}
 
+        again = time.monotonic() + RESEND_S
+        self.until(lambda: len(answers()) == len(before) or time.monotonic() > again)
+        if len(answers()) < len(before):  # discovery between two nodes can lag behind their discovery of the probe
+            self.send(raw, **options)
         self.until(lambda: len(answers()) == len(before))
         return answers()
 

@@ -27,6 +27,7 @@ from fov_extrapolation_ros.views.video import new_video
 
 _PATIENCE_S = 120.0
 _SETTLE_S = 1.0  # for the other side of each connection to learn of it
+_RESEND_S = 10.0
 _LONGEST_PAUSE_S = 2.0
 
 
@@ -65,7 +66,7 @@ class PlayerNode(Node):
                     self._stopping.wait(due - time.monotonic())
                 due, before_ns = due or time.monotonic(), raw.time_ns
                 self._publish(raw)
-                if film and (messages := self._answers(raw.time_ns)):
+                if film and (messages := self._answers(raw)):
                     film.write(compose(messages, unpack, whole.bgr if self._settings.crop < 1 else None), raw.time_ns)
                 if self._stopping.is_set():
                     break
@@ -100,11 +101,15 @@ class PlayerNode(Node):
             else:
                 self._streams[topic].publish(message)
 
-    def _answers(self, stamp_ns: int) -> dict[str, Any] | None:
+    def _answers(self, raw: RawFrame) -> dict[str, Any] | None:
         """While filming, each frame waits for its answers, so that a slow machine drops none."""
         assert self._recorder
-        deadline = time.monotonic() + _PATIENCE_S
+        stamp_ns, deadline = raw.time_ns, time.monotonic() + _PATIENCE_S
+        again = time.monotonic() + _RESEND_S
         while not self._stopping.is_set():
+            if time.monotonic() > again:  # two nodes may not have found each other yet
+                self._publish(raw)
+                again += _RESEND_S
             if messages := self._recorder.take(stamp_ns, 0.1):
                 return messages
             if time.monotonic() > deadline:

@@ -1,8 +1,10 @@
 """Inputs whose publishers we do not control."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
+from rclpy.impl.implementation_singleton import rclpy_implementation
 from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 
@@ -18,8 +20,9 @@ class MatchedSubscription:
     ) -> None:
         self._node, self.kinds, self._callback, self._depth = node, kinds, callback, depth
         self._name, self.topic = topic, node.resolve_topic_name(topic)
-        self._terms = (kinds[0], ReliabilityPolicy.RELIABLE, DurabilityPolicy.VOLATILE)
-        self._subscription = self._subscribe()
+        likeliest = kinds[-1] if self.topic.endswith("/compressed") else kinds[0]
+        self._terms = (likeliest, ReliabilityPolicy.RELIABLE, DurabilityPolicy.VOLATILE)
+        self._subscription: Any = self._subscribe()
 
     @property
     def is_best_effort(self) -> bool:
@@ -44,10 +47,14 @@ class MatchedSubscription:
             ReliabilityPolicy.BEST_EFFORT if lossy else ReliabilityPolicy.RELIABLE,
             DurabilityPolicy.TRANSIENT_LOCAL if latched else DurabilityPolicy.VOLATILE,
         )
+        keeps_type = terms[0] == self._terms[0]
         if terms != self._terms:
             self.close()
             self._terms = terms
-            self._subscription = self._subscribe()
+        # A process may know a topic under one type only, so its other nodes get a turn to let go of the old one.
+        if self._subscription is None and keeps_type:
+            with suppress(rclpy_implementation.RCLError):
+                self._subscription = self._subscribe()
 
     def similar_topics(self) -> list[str]:
         own = self._node.get_namespace().rstrip("/") + "/"
@@ -58,4 +65,6 @@ class MatchedSubscription:
         ]
 
     def close(self) -> None:
-        self._node.destroy_subscription(self._subscription)
+        if self._subscription is not None:
+            self._node.destroy_subscription(self._subscription)
+            self._subscription = None

@@ -64,7 +64,7 @@ def test_the_nodes_publish_what_run_writes(probe, tmp_path):
         pose = answers["odometry"].pose.pose
         np.testing.assert_allclose(matrix_of(pose.position, pose.orientation), raw.pose.odom_from_camera, atol=0.08)
     assert remembered_share(answers) > 0.1
-    probe.until(lambda: probe.statuses.get("depth_pose", {}).get("frames") == "6")
+    probe.until(lambda: int(probe.statuses.get("depth_pose", {}).get("frames", 0)) >= len(frames))
     assert (probe.statuses["depth_pose"]["pose_source"], probe.statuses["depth_pose"]["dropped"]) == ("odometry", "0")
 
 
