@@ -39,6 +39,9 @@ def _process() -> Iterator[Event]:
     except (InputError, OSError) as error:
         sys.exit(f"error: {error}")
     finally:
+        # Unloading PyTorch can outlast launch's patience, and its SIGTERM would turn a clean end into a failure.
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, signal.SIG_IGN)
         rclpy.shutdown()
 
 
