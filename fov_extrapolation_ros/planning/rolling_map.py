@@ -10,7 +10,7 @@ FREE, OCCUPIED, UNKNOWN = 0, 100, -1
 # Things beside the robot were last in view far ahead of it, so more is kept than is published.
 _KEPT_SIZES = 1.8
 _WORST_ERROR_CELLS = 12.0
-_ENOUGH, _MOST = 0.2, 4.0
+_ENOUGH, _MOST = 0.5, 4.0
 _KEPT_WHEN_SEEN_THROUGH = 0.5
 _MARGIN_CELLS = 3
 _NEVER = -np.inf
