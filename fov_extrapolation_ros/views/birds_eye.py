@@ -33,5 +33,6 @@ def cloud_picture(
     shown = np.flatnonzero((u >= 0) & (u < shape[1]) & (v >= 0) & (v < shape[0]))
     shown = shown[np.argsort(-z[shown])]  # the nearest is drawn last
     picture = np.full((*shape, 3), background, np.uint8)
-    picture[v[shown], u[shown]] = bgr[near][shown]
+    for down in (3, 2, 1, 0):  # rows of the ground lie apart when seen from above
+        picture[np.minimum(v[shown] + down, shape[0] - 1), u[shown]] = bgr[near][shown]
     return picture
