@@ -1,4 +1,5 @@
 import os
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -9,8 +10,17 @@ from fov_extrapolation_ros.nodes.processes import keep_to_this_machine
 
 keep_to_this_machine()
 
+# Not importorskip: launch_testing imports every module as it collects, and one skip would then skip the whole folder.
+collect_ignore = (
+    [] if find_spec("accelerate") and find_spec("torchmetrics") else ["test_training.py", "test_evaluation.py"]
+)
+
 settings.register_profile("seeded", derandomize=True, max_examples=30, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_report_header():
+    return [f'left out, since it needs pip install ".[train]": {name}' for name in collect_ignore]
 
 
 @pytest.fixture(scope="session", params=["cpu", *(["cuda"] if torch.cuda.is_available() else [])])

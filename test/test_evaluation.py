@@ -5,8 +5,6 @@ import pytest
 import torch
 from support import SMALL, command, view
 
-pytest.importorskip("torchmetrics", reason='needs pip install ".[train]"')
-
 from fov_extrapolation_ros.evaluation import measures
 from fov_extrapolation_ros.evaluation.realism import clip_realism
 

@@ -12,8 +12,6 @@ import pytest
 import torch
 from support import SMALL, camera_records, command, frames_of, odometry_records, psnr, run_stages, view, write_bag
 
-pytest.importorskip("accelerate", reason='needs pip install ".[train]"')
-
 from fov_extrapolation_ros.devices import to_planes
 from fov_extrapolation_ros.errors import InputError
 from fov_extrapolation_ros.geometry.poses import to_rotation_vector
