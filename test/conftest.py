@@ -1,3 +1,4 @@
+import logging
 import os
 from importlib.util import find_spec
 from pathlib import Path
@@ -21,6 +22,15 @@ settings.load_profile("seeded")
 
 def pytest_report_header():
     return [f'left out, since it needs pip install ".[train]": {name}' for name in collect_ignore]
+
+
+@pytest.fixture(autouse=True)
+def audible_logs():
+    """Importing ROS's launch stops every later logger from reaching caplog."""
+    for name in list(logging.root.manager.loggerDict):
+        if name.startswith("fov_extrapolation_ros"):
+            logging.getLogger(name).propagate = True
+    logging.getLogger("fov_extrapolation_ros").propagate = True
 
 
 @pytest.fixture(scope="session", params=["cpu", *(["cuda"] if torch.cuda.is_available() else [])])

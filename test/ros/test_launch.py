@@ -41,10 +41,10 @@ class TestRunning(unittest.TestCase):
         with probing(namespace) as probe:
             probe.listen("wide/image", "stereo/right/image", "odometry")
             probe.until(lambda: all(len(messages) >= 3 for messages in probe.heard.values()))
-            nodes = {name for name, space in probe.node.get_node_names_and_namespaces() if space == namespace}
-            assert nodes >= {*PIPELINE_NODES, "player"}
+            expected = {(name, namespace) for name in (*PIPELINE_NODES, "player")}
+            probe.until(lambda: expected <= set(probe.node.get_node_names_and_namespaces()))
             image = arguments.get("image", "/kitti/camera_color_left/image_raw")
-            assert probe.node.count_subscribers(image) == 3
+            probe.until(lambda: probe.node.count_subscribers(image) == 3)
         wide = probe.heard["wide/image"][-1]
         truth = SyntheticDrive().view((stamp_ns(wide) - START_NS) // PERIOD_NS).bgr
         assert np.array_equal(unpack(wide)[:, 240:-240], truth[:, 240:-240])
