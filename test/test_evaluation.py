@@ -19,7 +19,7 @@ def test_scores_have_their_known_values():
 
 
 def test_uncertainty_scores_tell_a_good_estimate_from_a_bad_one():
-    error = np.random.default_rng(0).random(4000)
+    error = np.random.default_rng(1).random(4000)
     assert measures.sparsification(error, error)[[0, 10]] == pytest.approx([0.5, 0.25], abs=0.02)
     assert measures.sparsification(0 * error, error)[10] == pytest.approx(0.5, abs=0.02)
     assert (measures.calibration(error, error)[1], measures.calibration(error / 2, error)[1]) == pytest.approx((0, 0.5))

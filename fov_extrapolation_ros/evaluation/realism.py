@@ -25,14 +25,17 @@ class _Features(nn.Module):
 
 
 class Realism:
-    def __init__(self, extract: Callable[[Tensor], Tensor], features: int, device: torch.device) -> None:
+    def __init__(
+        self, extract: Callable[[Tensor], Tensor], features: int, device: torch.device, of_clips: bool = False
+    ) -> None:
         self._distance, self._device = FrechetInceptionDistance(_Features(extract, features)).to(device), device
-        self.samples = 0
+        self.samples, self._of_clips = 0, of_clips
 
     @torch.no_grad()
     def add(self, made: list[np.ndarray], truth: list[np.ndarray]) -> None:
         for pictures, real in ((made, False), (truth, True)):
-            self._distance.update(torch.stack([to_planes(each, self._device) for each in pictures]).flip(1), real)
+            rgb = torch.stack([to_planes(each, self._device) for each in pictures]).flip(1)
+            self._distance.update(rgb[None] if self._of_clips else rgb, real)
         self.samples = int(self._distance.real_features_num_samples)
 
     def distance(self) -> float:
@@ -55,7 +58,7 @@ def clip_realism(i3d: Path, device: torch.device) -> Realism:
         raise InputError(f"{i3d} is not a TorchScript network: give I3D as `i3d_torchscript.pt`") from error
 
     def extract(rgb: Tensor) -> Tensor:
-        clip = (2 * F.interpolate(rgb, (224, 224), mode="bilinear") - 1).transpose(0, 1)[None].contiguous()
+        clip = (2 * F.interpolate(rgb[0], (224, 224), mode="bilinear") - 1).transpose(0, 1)[None].contiguous()
         return torch.as_tensor(network(clip, rescale=False, resize=False, return_features=True))
 
-    return Realism(extract, 400, device)
+    return Realism(extract, 400, device, of_clips=True)
