@@ -147,7 +147,10 @@ def test_an_interrupted_run_leaves_nothing_and_no_traceback(tmp_path, number):
         "--video",
         tmp_path / "out.mp4",
     ]
-    process = subprocess.Popen(words, stderr=subprocess.PIPE, text=True)
+    # A background job ignores Ctrl-C, and its children would inherit that.
+    process = subprocess.Popen(
+        words, stderr=subprocess.PIPE, text=True, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
+    )
     while process.poll() is None and not any(tmp_path.rglob("*.mcap")):
         time.sleep(0.1)
     process.send_signal(number)
