@@ -7,6 +7,7 @@ from fov_extrapolation_ros.geometry.camera import Camera
 
 _MAX_CORNERS = 400
 _ROUND_TRIP_PX = 0.7
+_EXPOSURE_STEP = 0.1
 
 
 def find_corners(grey: np.ndarray) -> np.ndarray:
@@ -32,6 +33,11 @@ def follow(
     """The corners' positions in `after`, and which of them lead back to where they started."""
     if not len(corners):
         return corners, np.zeros(0, bool)
+
+    # Lucas-Kanade assumes constant brightness, so a step of the exposure would look like a cut.
+    gain = (cv2.mean(before)[0] + 1) / (cv2.mean(after)[0] + 1)
+    if abs(np.log(gain)) > _EXPOSURE_STEP:
+        after = cv2.convertScaleAbs(after, alpha=gain)
 
     def search(start: np.ndarray, end: np.ndarray, points: np.ndarray, near: np.ndarray) -> tuple[np.ndarray, ...]:
         found, status, _ = cv2.calcOpticalFlowPyrLK(
