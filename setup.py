@@ -22,6 +22,7 @@ setup(
         "av>=14.1",
         "lz4",
         "mcap>=1.1",
+        "numba>=0.60",
         "numpy>=1.26",
         "onnx>=1.16",
         "onnxruntime>=1.18",

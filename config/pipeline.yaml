@@ -11,8 +11,8 @@
     # False runs by geometry alone, as a baseline.
     networks: true
 
-    # Correct the wide view with FoV-Net's network, which needs `weights` from `train aggregator`.
-    wide_network: false
+    # False leaves the wide view to geometry, which is faster and blurs the unseen.
+    wide_network: true
 
     # A folder that `train` wrote, used instead of the shipped weights.
     weights: ""

@@ -194,7 +194,6 @@ def evaluate(
     output: Annotated[Path | None, Option(help="A new folder for JSON, plots and a side-by-side video.")] = None,
     weights: Weights = None,
     geometry: Annotated[bool, Option("--geometry", help="Score geometry alone, without the networks.")] = False,
-    wide_network: Annotated[bool, Option("--wide-network", help="Use the aggregator network in --weights.")] = False,
     baselines: Annotated[bool, Option("--baselines", help="For stereo, also a flat world and a copy.")] = False,
     split: Annotated[Path | None, Option(help="Score only these frames of KITTI raw, in Eigen's format.")] = None,
     fid: Annotated[bool, Option("--fid", help="Also FID, which needs the `fid` extra.")] = False,
@@ -213,7 +212,6 @@ def evaluate(
             config,
             weights=weights,
             networks=False if geometry else None,
-            wide_network=wide_network or None,
             backend=backend,
             device=device,
         )

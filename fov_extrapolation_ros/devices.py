@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from fov_extrapolation_ros.errors import InputError
+from fov_extrapolation_ros.kernels.switch import has_twin
 
 
 def choose_device(name: str) -> torch.device:
@@ -23,14 +24,22 @@ def choose_device(name: str) -> torch.device:
     return device
 
 
+@has_twin
 def to_planes(pixels: np.ndarray, device: torch.device) -> Tensor:
     """(H, W, 3) uint8 to (3, H, W) float from 0 to 1."""
-    return torch.tensor(pixels, device=device).permute(2, 0, 1).contiguous() / 255.0
+    return uploaded(pixels, device).permute(2, 0, 1).contiguous() / 255.0
 
 
+@has_twin
 def to_pixels(planes: Tensor) -> np.ndarray:
     """(3, H, W) float from 0 to 1 to (H, W, 3) uint8."""
     return to_array((planes * 255).round().clamp(0, 255).byte().permute(1, 2, 0))
+
+
+def uploaded(values: np.ndarray, device: torch.device) -> Tensor:
+    """A copy on the device. Through pinned memory, the host need not wait for a GPU's queued work."""
+    copy = torch.tensor(values)
+    return (copy.pin_memory() if device.type == "cuda" else copy).to(device, non_blocking=True)
 
 
 def to_array(values: Tensor) -> np.ndarray:

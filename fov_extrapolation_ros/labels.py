@@ -1,6 +1,7 @@
 """The values of `wide/labels` (Cityscapes train ids) and of `wide/source`."""
 
 from enum import IntEnum
+from typing import Any
 
 
 class Label(IntEnum):
@@ -27,6 +28,11 @@ class Label(IntEnum):
 
 FIRST_MOVABLE = Label.PERSON.value  # from here on: people and vehicles
 UNKNOWN_LABEL = 255
+
+
+def is_movable(labels: Any) -> Any:
+    """People and vehicles, in an array or a tensor of labels."""
+    return (labels >= FIRST_MOVABLE) & (labels != UNKNOWN_LABEL)
 
 
 class Source(IntEnum):

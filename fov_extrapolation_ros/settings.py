@@ -38,9 +38,7 @@ class Settings(Checked):
         "auto", "`auto` is the fastest for the device; `eager` is plain float32 PyTorch.", choices=("auto", "eager")
     )
     networks: bool = setting(True, "False runs by geometry alone, as a baseline.")
-    wide_network: bool = setting(
-        False, "Correct the wide view with FoV-Net's network, which needs `weights` from `train aggregator`."
-    )
+    wide_network: bool = setting(True, "False leaves the wide view to geometry, which is faster and blurs the unseen.")
     weights: str = setting("", "A folder that `train` wrote, used instead of the shipped weights.")
     crop: float = setting(1.0, "Share of the image's width that is kept, centred.", (0.1, 1.0))
     max_height: int = setting(480, "Taller images are scaled down to this many rows.", (64, 2160))

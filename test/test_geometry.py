@@ -12,7 +12,7 @@ from fov_extrapolation_ros.geometry import poses, sampling, two_view
 from fov_extrapolation_ros.geometry.camera import Camera
 from fov_extrapolation_ros.geometry.ground import flat_world
 from fov_extrapolation_ros.geometry.projection import reproject, rigid_flow
-from fov_extrapolation_ros.geometry.splatting import forward_warp, reverse, splat_nearest
+from fov_extrapolation_ros.geometry.splatting import forward_warp, reverse, splat
 from fov_extrapolation_ros.geometry.stereo import read_columns, view_from_the_right
 from fov_extrapolation_ros.labels import Label
 from fov_extrapolation_ros.recordings.synthetic.drive import STOP, SyntheticDrive
@@ -40,9 +40,10 @@ def true_inverse_depth(index, device, drive=SMALL):
     return torch.tensor(1 / view(drive, index).depth_m, device=device).clamp(min=1e-3)
 
 
-def reversed_warp(*arguments):
-    surface = forward_warp(*arguments)
-    return *reverse(surface, *arguments), surface[None]
+def reversed_warp(inverse_depth, source, target, motion):
+    still, coarse = torch.zeros_like(inverse_depth, dtype=bool), target.with_rows(target.height // 2)
+    surface = sampling.resize(forward_warp(inverse_depth, still, source, coarse, motion), target.shape)
+    return *reverse(surface, inverse_depth, source, target, motion), surface[None]
 
 
 def true_motion(before, after):
@@ -82,10 +83,10 @@ def test_a_point_that_the_camera_has_passed_has_no_flow_and_no_position():
     assert not sampling.inside(reproject(torch.ones(8, 8), camera, camera, past)[0]).any()
 
 
-def test_the_nearest_point_wins_a_cell(device):
+def test_the_nearest_point_leads_a_cell(device):
     positions = torch.tensor([[[[0.2, 0.3, 0.8, 1.5]], [[0.5, 0.5, 0.5, 0.5]]]], device=device)
-    nearest = splat_nearest(positions, torch.tensor([[[0.1, 0.4, 0.2, 0.9]]], device=device), (1, 2))
-    assert nearest.flatten().tolist() == pytest.approx([0.4, 0.2])
+    total, weight = splat(positions, torch.tensor([[[0.1, 0.4, 0.2, 0.9]]], device=device), (1, 2))
+    assert (total / weight).flatten().tolist() == pytest.approx([0.4, 0.2], rel=0.01)
 
 
 @pytest.mark.parametrize(("before", "after"), [(36, 41), (100, 112)], ids=["straight", "turn"])

@@ -17,6 +17,7 @@ from fov_extrapolation_ros.geometry import poses
 from fov_extrapolation_ros.geometry.camera import Camera
 from fov_extrapolation_ros.inputs.calibration import Lens, from_camera_info
 from fov_extrapolation_ros.inputs.frames import RawFrame
+from fov_extrapolation_ros.inputs.letterbox import Bars
 from fov_extrapolation_ros.inputs.pixels import decode
 from fov_extrapolation_ros.inputs.preparation import Preparation
 from fov_extrapolation_ros.recordings.bag_writer import typestore
@@ -190,6 +191,23 @@ def test_a_letterbox_is_cut_off(tmp_path, frames):
     assert Preparation(Settings(calibration=str(tmp_path / "full.yaml")))(raw).camera == Camera(
         480, 144, 300, 300, 240, 62
     )
+
+
+def test_a_bags_bars_are_cut_off_and_stay_so_in_the_dark(tmp_path, frames):
+    def boxed(raw, light):
+        camera = raw.calibration.rectified.padded(40)
+        bgr = np.pad((raw.bgr * light).astype(np.uint8), ((0, 0), (40, 40), (0, 0)))
+        return replace(raw, bgr=bgr, calibration=replace(raw.calibration, rectified=camera))
+
+    bag = write_bag(tmp_path, camera_records([boxed(frames[0], 1), boxed(frames[1], 0.03)]))
+    lit, dark = map(Preparation(Settings()), read(bag))
+    assert np.array_equal(lit.bgr, frames[0].bgr) and lit.camera == dark.camera == frames[0].calibration.rectified
+
+
+def test_a_picture_that_fades_to_black_has_no_bars(frames):
+    fade = np.sin(np.linspace(0, np.pi, len(frames[0].bgr)))[:, None, None] ** 4
+    night = replace(frames[0], bgr=(np.full_like(frames[0].bgr, 120) * fade).astype(np.uint8))
+    assert Bars().cut(night) is night
 
 
 def test_calibration_and_mount_may_come_once_and_late(tmp_path, frames, clean):

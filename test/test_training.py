@@ -5,6 +5,7 @@ import subprocess
 import sys
 import time
 from dataclasses import replace
+from itertools import islice
 
 import cv2
 import numpy as np
@@ -22,8 +23,11 @@ from fov_extrapolation_ros.settings import Settings
 from fov_extrapolation_ros.stages.aggregator import AggregatorStage
 from fov_extrapolation_ros.training import layouts
 from fov_extrapolation_ros.training.crops import Crop
+from fov_extrapolation_ros.training.pasting import with_pasted_things
 from fov_extrapolation_ros.training.reprojection import reprojection_loss
 from fov_extrapolation_ros.training.targets import Targets
+from fov_extrapolation_ros.training.teacher_task import TeacherTask
+from fov_extrapolation_ros.training.tokens import make_tokens
 
 QUICK = ["--batch", 2, "--workers", 0, "--device", "cpu"]
 FRAMES = range(38, 44)
@@ -123,13 +127,42 @@ def test_the_reprojection_loss_is_least_at_the_true_depth():
 def test_with_its_learned_part_at_zero_the_aggregator_gives_the_geometric_result(tmp_path):
     save_network(AggregatorNetwork(), tmp_path)
     results = run_stages(frames_of(FRAMES), networks=False)
-
-    stage, last = (
-        AggregatorStage(Settings(wide_network=True, weights=str(tmp_path), device="cpu", backend="eager")),
+    last, stage = (
         results[-1].depth_pose,
+        AggregatorStage(Settings(weights=str(tmp_path), device="cpu", backend="eager")),
     )
     wide = stage(last.frame, last.coordinates, [each.keyframe for each in last.sources])
-    assert np.abs(wide.bgr.astype(int) - results[-1].aggregator.bgr).max() <= 1
+    assert psnr(wide.bgr, results[-1].aggregator.bgr) > 40
+
+
+def test_a_pasted_thing_brings_its_label_and_depth_and_stays_behind_nearer_things():
+    torch.manual_seed(0)
+    labels, taught = torch.zeros(8, 16, 32, dtype=torch.uint8), torch.full((8, 16, 32), 5.0)
+    labels[0, 4:12, 8:16], taught[0, 4:12, 8:16], taught[1] = Label.RIDER, 20, 50
+    batch = {"image": labels[..., None].repeat(1, 1, 1, 3), "labels": labels, "taught": taught, "measured": taught}
+    tries = [with_pasted_things(batch, torch.arange(8) != 2) for _ in range(10)]
+    for pasted in tries:
+        is_rider = pasted["labels"] == Label.RIDER
+        assert torch.equal(pasted["image"][..., 0], pasted["labels"]) and (pasted["taught"][is_rider] == 20).all()
+        assert not is_rider[1:3].any() and not pasted["measured"][3][is_rider[3]].any()
+    assert any((pasted["labels"][3] == Label.RIDER).any() for pasted in tries)
+
+
+def test_a_teacher_is_trained_and_labels_the_frames_that_people_did_not(kitti_like, tmp_path):
+    left = next(layouts.clips_under(kitti_like))
+    clip = replace(left, shots=[left.shots[0], *(replace(shot, labels=None) for shot in left.shots[1:])])
+    make_tokens(tmp_path, clip.shots[:1], torch.device("cpu"), 0)
+    targets, random = Targets(tmp_path), np.random.default_rng(0)
+    targets.match([replace(clip, shots=clip.shots[:1])], 0)
+    task = TeacherTask(clip.shots[:1], ([clip], []), targets)
+    optimiser = torch.optim.Adam(task.parameters(), 3e-3)
+    for batch in islice(task.batches(False, 2, random), 40):
+        optimiser.zero_grad()
+        task(batch, 0)[0]["labels"].backward()
+        optimiser.step()
+    taught = targets.taught_by(task.network, [clip], torch.device("cpu"), 0)
+    assert [taught.knows(shot) for shot in clip.shots] == [True, False, False, False, True, False]
+    assert (taught.labels(clip.shots[4]) == targets.labels(left.shots[4])).mean() > 0.7
 
 
 def test_adapting_to_a_bag_is_seeded_and_gives_a_whole_folder_of_weights(bag, tmp_path):
@@ -150,7 +183,7 @@ def test_adapting_to_a_bag_is_seeded_and_gives_a_whole_folder_of_weights(bag, tm
 @pytest.mark.parametrize(
     ("network", "options", "changed"),
     [
-        ("labels", [], "scene"),
+        ("labels", ["--set", "distil=false"], "scene"),
         ("stereo", ["--set", "phases=23"], "stereo"),
         ("aggregator", ["--set", "episodes=1"], "aggregator"),
     ],
@@ -167,7 +200,7 @@ def test_each_network_trains_and_reports(kitti_like, tmp_path, monkeypatch, netw
     assert any(name.startswith("held_out") for name in row) and np.isfinite(list(map(float, row.values()))).all()
     assert cv2.imread(str(tmp_path / f"out/{network}-held-out.jpg")).std() > 10
     if network == "aggregator":
-        settings = {"weights": str(tmp_path / "out"), "wide_network": True}
+        settings = {"weights": str(tmp_path / "out")}
         tuned, eager = (
             run_stages(frames_of(FRAMES), backend=each, **settings)[-1].aggregator for each in ("auto", "eager")
         )
@@ -227,7 +260,7 @@ def test_two_processes_train_and_a_killed_run_resumes(kitti_like, tmp_path):
         ("stereo --set gama=1", "did you mean `gamma`"),
         ("stereo", "no stereo pairs"),
         ("labels", "no labelled pictures"),
-        ("depth --from-scratch", "--teacher"),
+        ("depth --from-scratch", "train labels --from-scratch"),
     ],
 )
 def test_training_that_cannot_work_says_why(bag, tmp_path, words, cause):

@@ -1,4 +1,5 @@
 import shutil
+from dataclasses import is_dataclass, replace
 
 import numpy as np
 import onnxruntime
@@ -14,6 +15,8 @@ from fov_extrapolation_ros.models import weights
 from fov_extrapolation_ros.models.pose import PoseNetwork
 from fov_extrapolation_ros.models.stereo import StereoNetwork
 from fov_extrapolation_ros.settings import Settings
+from fov_extrapolation_ros.stages.aggregator import AggregatorStage
+from fov_extrapolation_ros.stages.stereo_view import StereoViewStage
 
 
 def test_the_shipped_weights_are_small():
@@ -81,3 +84,23 @@ def test_no_network_leaves_a_tensor_on_the_host():
     for name, (module, shapes) in parts(SMALL.camera, Settings()).items():
         outputs = module.to("meta")(*(torch.zeros(shape, device="meta") for shape in shapes))
         assert all(each.is_meta for each in (outputs if isinstance(outputs, tuple) else [outputs])), name
+
+
+def on_meta(value):
+    if isinstance(value, tuple):
+        return tuple(map(on_meta, value))
+    if is_dataclass(value):
+        return replace(value, **{name: on_meta(each) for name, each in vars(value).items()})
+    return value.to("meta") if isinstance(value, torch.Tensor) else value
+
+
+def test_the_aggregator_and_the_stereo_view_never_wait_for_their_device(monkeypatch):
+    """A meta tensor has no values, so reading one fails, as does mixing it with the host's."""
+    results = run_stages(frames_of(range(40, 43)), ["depth_pose"])
+    monkeypatch.setattr("fov_extrapolation_ros.models.runner.choose_device", torch.device)
+    settings = Settings(device="meta", backend="eager")
+    stage = AggregatorStage(settings)
+    for result in (each.depth_pose for each in results):
+        wide = stage(result.frame, on_meta(result.coordinates), [on_meta(each.keyframe) for each in result.sources])
+    stereo = StereoViewStage(settings)(result.frame)
+    assert all(each.is_meta for each in (wide.depth_m, wide.uncertainty, wide.source, stereo.confidence))

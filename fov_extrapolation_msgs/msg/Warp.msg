@@ -1,4 +1,5 @@
-# Where each pixel of the wide working grid lies in one earlier frame.
+# Where each of the wide view's cells lies in one earlier frame. The cells are a grid of 64 rows with that
+# view's field.
 
 builtin_interfaces/Time stamp  # of the earlier frame
 uint64 serial                  # of the earlier frame

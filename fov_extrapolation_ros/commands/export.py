@@ -5,8 +5,7 @@ from pathlib import Path
 from torch import nn
 
 from fov_extrapolation_ros.geometry.camera import Camera
-from fov_extrapolation_ros.labels import Label
-from fov_extrapolation_ros.models.aggregator import FRAME_CUES, HIDDEN, PIXEL_CUES, PYRAMID, AggregatorNetwork
+from fov_extrapolation_ros.models.aggregator import FRAME_CUES, INPUTS, PYRAMID, AggregatorNetwork
 from fov_extrapolation_ros.models.export import to_onnx
 from fov_extrapolation_ros.models.mobilenet import input_shape
 from fov_extrapolation_ros.models.pose import PoseNetwork
@@ -37,14 +36,16 @@ def parts(camera: Camera, settings: Settings) -> Parts:
 def _aggregator_parts(camera: Camera, settings: Settings) -> Parts:
     aggregator, grid = load_network(AggregatorNetwork, folder_of(settings.weights)), working(camera).shape
     rows, columns = Strips(camera, camera.widened(settings.fov_scale)).shape
-    levels = zip((PIXEL_CUES, PYRAMID[0] + len(Label), PYRAMID[1], PYRAMID[2] + HIDDEN), (1, 2, 4, 8), strict=True)
     frames = [
-        (2, settings.max_keyframes, channels, rows // 4, columns // 4) for channels in (FRAME_CUES + PYRAMID[1], 1)
+        (2, settings.max_keyframes, channels, rows // 4, columns // 4) for channels in (FRAME_CUES + PYRAMID[0], 1)
     ]
     return {
-        "aggregator_pyramid": (aggregator.pyramid, [(1, 3, *grid)]),
+        "aggregator_pyramid": (aggregator.pyramid, [(1, 5, grid[0] // 2, grid[1] // 2)]),
         "aggregator_attention": (aggregator.attention, list(frames)),
-        "aggregator_generator": (aggregator.generator, [(2, count, rows // by, columns // by) for count, by in levels]),
+        "aggregator_generator": (
+            aggregator.generator,
+            [(2, count, rows >> n, columns >> n) for n, count in enumerate(INPUTS)],
+        ),
     }
 
 

@@ -1,12 +1,16 @@
 """Rigid transforms as 4×4 float64 arrays. `a_from_b` maps points of frame b into frame a."""
 
+import math
+
+import cv2
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.spatial.transform import Rotation
+
+_IDENTITY = np.eye(4)
 
 
 def rigid(rotation: ArrayLike, translation: ArrayLike = 0.0) -> np.ndarray:
-    matrix = np.eye(4)
+    matrix = _IDENTITY.copy()
     matrix[:3, :3], matrix[:3, 3] = np.reshape(rotation, (3, 3)), translation
     return matrix
 
@@ -16,11 +20,14 @@ BODY_FROM_OPTICAL = rigid([[0, 0, 1], [-1, 0, 0], [0, -1, 0]])
 
 
 def from_rotation_vector(rotation_vector: ArrayLike, translation: ArrayLike = 0.0) -> np.ndarray:
-    return rigid(Rotation.from_rotvec(rotation_vector).as_matrix(), translation)
+    return rigid(cv2.Rodrigues(np.array(rotation_vector, float))[0], translation)
 
 
 def to_rotation_vector(pose: np.ndarray) -> np.ndarray:
-    return np.asarray(Rotation.from_matrix(pose[:3, :3]).as_rotvec())
+    rotation, angle = pose[:3, :3], angle_rad(pose)
+    if angle > 1:  # OpenCV is right up to a half turn, but rounds tiny turns to 0
+        return cv2.Rodrigues(rotation)[0].ravel()
+    return np.asarray((rotation - rotation.T)[[2, 0, 1], [1, 2, 0]] * (angle / math.sin(angle) / 2 if angle else 0))
 
 
 def invert(a_from_b: np.ndarray) -> np.ndarray:

@@ -4,8 +4,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fov_extrapolation_ros.devices import uploaded
 from fov_extrapolation_ros.geometry.camera import Camera
 from fov_extrapolation_ros.geometry.sampling import pixel_grid
+from fov_extrapolation_ros.kernels.switch import has_twin
 
 _LEAST_DEPTH_RATIO = 1e-3
 _BEHIND, _FAR_OUTSIDE = -2.0, 1e12
@@ -19,13 +21,23 @@ def reproject(
     `inverse_depth` is (N, H, W) or (H, W), and the pose (N, 4, 4) or (4, 4). Returns normalised positions
     (N, 2, H, W) and inverse depth (N, H, W). Points behind the target get a position outside its image.
     """
+    return project(inverse_depth, mapping(source, target, target_from_source))
+
+
+def mapping(source: Camera, target: Camera, target_from_source: np.ndarray) -> np.ndarray:
+    """(N, 3, 4), from the source's column, row, 1 and inverse depth to the target's homogeneous position."""
     projection = target.resized(1, 1).matrix + np.array([[0, 0, 0.5], [0, 0, 0.5], [0, 0, 0]])
-    poses = target_from_source.reshape(-1, 4, 4)
-    homography = inverse_depth.new_tensor(projection @ poses[:, :3, :3] @ np.linalg.inv(source.matrix))[..., None, None]
-    epipole = inverse_depth.new_tensor(projection @ poses[:, :3, 3:])[..., None]
-    columns = torch.arange(source.width, device=inverse_depth.device)
-    rows = torch.arange(source.height, device=inverse_depth.device)[:, None]
-    at_infinity = homography[:, :, 0] * columns + (homography[:, :, 1] * rows + homography[:, :, 2])
+    poses = projection @ target_from_source.reshape(-1, 4, 4)[:, :3]
+    return np.concatenate([poses[..., :3] @ np.linalg.inv(source.matrix), poses[..., 3:]], 2, dtype=np.float32)
+
+
+@has_twin
+def project(inverse_depth: Tensor, mappings: np.ndarray) -> tuple[Tensor, Tensor]:
+    """As `reproject`."""
+    by_column, by_row, fixed, epipole = uploaded(mappings, inverse_depth.device)[..., None, None].unbind(2)
+    columns = torch.arange(inverse_depth.shape[-1], device=inverse_depth.device)
+    rows = torch.arange(inverse_depth.shape[-2], device=inverse_depth.device)[:, None]
+    at_infinity = by_column * columns + (by_row * rows + fixed)
     points = torch.addcmul(at_infinity, epipole, inverse_depth.unsqueeze(-3))
     depth_ratio = points[:, 2:].clamp(min=_LEAST_DEPTH_RATIO)
     # Masks are slow on the CPU, so what lies behind is pushed out of the picture by arithmetic.

@@ -4,6 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from fov_extrapolation_ros.kernels.switch import has_twin
+
 
 def pixel_grid(shape: tuple[int, int], device: torch.device) -> Tensor:
     """(2, H, W): each pixel's own column and row."""
@@ -31,16 +33,25 @@ def _planes(maps: Tensor) -> Tensor:
     return maps.reshape(1, -1, *maps.shape[-2:])
 
 
+@has_twin
 def resize(maps: Tensor, shape: tuple[int, ...]) -> Tensor:
     """Bilinear, and free of aliasing when it shrinks."""
     shrinks = shape[0] < maps.shape[-2]
     return F.interpolate(_planes(maps), shape, mode="bilinear", antialias=shrinks).reshape(*maps.shape[:-2], *shape)
 
 
+@has_twin
+def reduced(maps: Tensor, factor: int) -> Tensor:
+    """The means of whole blocks of `factor` by `factor` pixels."""
+    means = F.avg_pool2d(_planes(maps), factor)
+    return means.reshape(*maps.shape[:-2], *means.shape[-2:])
+
+
 def resize_nearest(maps: Tensor, shape: tuple[int, ...]) -> Tensor:
     return F.interpolate(_planes(maps), shape, mode="nearest-exact").reshape(*maps.shape[:-2], *shape)
 
 
+@has_twin
 def box_blur(maps: Tensor, radius: int) -> Tensor:
     """The mean over a square of 2·radius + 1 pixels. Running sums make every radius cost the same."""
     size = 2 * radius + 1
@@ -49,6 +60,7 @@ def box_blur(maps: Tensor, radius: int) -> Tensor:
     return ((sums[..., size:, :] - sums[..., :-size, :]) / size**2).reshape(maps.shape)
 
 
+@has_twin
 def dilate(maps: Tensor, radius: int = 1) -> Tensor:
     """The maximum over a square of 2·radius + 1 pixels."""
     padded = F.pad(_planes(maps), (radius,) * 4, mode="replicate")
@@ -67,4 +79,4 @@ def fill_holes(maps: Tensor, weight: Tensor) -> Tensor:
     coarse_weight = F.avg_pool2d(weight, 2, ceil_mode=True)
     coarse = F.avg_pool2d(maps * weight, 2, ceil_mode=True) / coarse_weight.clamp(min=1e-8)
     coarse = fill_holes(coarse, (4 * coarse_weight).clamp(max=1))
-    return torch.lerp(resize(coarse, maps.shape[-2:]), maps, weight)
+    return torch.lerp(F.interpolate(coarse, maps.shape[-2:], mode="bilinear"), maps, weight)

@@ -3,7 +3,10 @@
 import torch
 from torch import Tensor
 
+from fov_extrapolation_ros.kernels.switch import has_twin
 
+
+@has_twin
 def read_columns(maps: Tensor, columns: Tensor) -> Tensor:
     """Each row read at the (N, 1, H, W) columns, linearly. The border repeats outward."""
     columns = columns.clamp(0, maps.shape[-1] - 1)
@@ -12,6 +15,7 @@ def read_columns(maps: Tensor, columns: Tensor) -> Tensor:
     return torch.lerp(maps.gather(3, index), maps.gather(3, (index + 1).clamp(max=maps.shape[-1] - 1)), columns - left)
 
 
+@has_twin
 def view_from_the_right(disparity_px: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """For each pixel of the right view: the left view's column that shows it, its disparity, and whether it does.
 

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from fov_extrapolation_ros.geometry.camera import Camera
-from fov_extrapolation_ros.geometry.projection import reproject
-from fov_extrapolation_ros.geometry.sampling import box_blur, inside, resize, sample
+from fov_extrapolation_ros.geometry.projection import mapping, project
+from fov_extrapolation_ros.geometry.sampling import box_blur, inside, reduced, resize, sample
+from fov_extrapolation_ros.kernels.switch import has_twin
 
 _REACH_SIGMAS = 2.5
 _WORST_COST = 1.0
@@ -22,6 +22,19 @@ def texture(image: Tensor) -> Tensor:
     grey = image.mean(0)
     detail = grey - box_blur(grey, 3)
     return detail / (box_blur(detail.abs(), 3) + 0.01)
+
+
+@has_twin
+def mismatch(
+    reference: Tensor, views: Sequence[tuple[Tensor, np.ndarray]], candidates: Tensor, worst: float, unseen: float
+) -> Tensor:
+    """Each candidate inverse depth's cost, summed over the views, which come with their mappings."""
+    cost = torch.zeros_like(candidates)
+    for view, mappings in views:
+        positions, _ = project(candidates, mappings)
+        warped = sample(view.expand(len(candidates), 1, -1, -1), positions)[:, 0]
+        cost += warped.sub_(reference).abs_().clamp_(max=worst).sub_(unseen).mul_(inside(positions)).add_(unseen)
+    return cost
 
 
 def sweep(
@@ -39,20 +52,16 @@ def sweep(
     """
     steps = torch.linspace(-_REACH_SIGMAS, _REACH_SIGMAS, hypotheses, device=prior.device)[:, None, None]
     candidates = (prior + steps * prior_error).exp()
-    cost = torch.zeros_like(candidates)
-    for view, view_from_reference in views:
-        positions, _ = reproject(candidates, camera, camera, view_from_reference)
-        warped = sample(view.expand(hypotheses, 1, -1, -1), positions)[:, 0]
-        difference = warped.sub_(reference).abs_().clamp_(max=_WORST_COST)
-        cost.add_(difference.sub_(_UNSEEN_COST).mul_(inside(positions)).add_(_UNSEEN_COST), alpha=1 / len(views))
+    mapped = [(view, mapping(camera, camera, view_from_reference)) for view, view_from_reference in views]
+    cost = mismatch(reference, mapped, candidates, _WORST_COST, _UNSEEN_COST).div_(len(views))
     # A small window keeps edges; a large one settles what the small one leaves ambiguous.
-    broad = resize(box_blur(F.avg_pool2d(cost, 4, ceil_mode=True), 2), camera.shape)
-    cost = 0.6 * box_blur(cost, 2) + 0.4 * broad
+    broad = resize(box_blur(reduced(cost, 4), 2), camera.shape)
+    cost = box_blur(cost, 2).lerp_(broad, 0.4)
 
     log_prior = -0.5 * steps**2
-    belief = (log_prior - cost / _TEMPERATURE).softmax(0)
-    mean = (belief * steps).sum(0)
-    variance = (belief * steps**2).sum(0) - mean**2
+    belief = torch.add(log_prior, cost, alpha=-1 / _TEMPERATURE).softmax(0)
+    mean, square = torch.tensordot(torch.stack([steps, steps**2]).flatten(1), belief, 1)
+    variance = square - mean**2
     spacing = 2 * _REACH_SIGMAS / (hypotheses - 1)
     unmoved = (log_prior.softmax(0) * steps**2).sum()
     information = (1 / variance.clamp(min=spacing**2 / 12) - 1 / unmoved).clamp(min=0)

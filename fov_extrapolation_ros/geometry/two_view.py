@@ -12,6 +12,7 @@ from fov_extrapolation_ros.geometry.poses import from_rotation_vector, rigid, to
 _TRACKING_NOISE_PX = 0.3
 # Cauchy scales, wide at first so that a poor start does not reject the true matches.
 _OUTLIER_SCALES_PX = (16.0, 8.0, 4.0, 2.0, 1.0, 1.0, 0.5, 0.5, 0.5, 0.5)
+_CROSS = np.cross(np.eye(3)[:, None], np.eye(3)).reshape(3, 9)  # b @ (a @ _CROSS) is a × b
 
 
 @dataclass(frozen=True)
@@ -54,9 +55,11 @@ def adjust(
         points = turned + solved[:, None] * pose[:3, 3]
         z = np.maximum(points[:, 2:], 0.05)
         residual = focal_px * (points[:, :2] / z - seen_rays[:, :2])
-        by_point = np.concatenate([np.tile(np.eye(2), (len(z), 1, 1)), -(points[:, :2] / z)[..., None]], 2)
-        by_point *= focal_px / z[..., None]
-        by_pose = np.concatenate([np.cross(turned[:, None], by_point), by_point * solved[:, None, None]], 2)
+        by_point = np.zeros((len(z), 2, 3))
+        by_point[:, 0, 0] = by_point[:, 1, 1] = focal_px / z[:, 0]
+        by_point[..., 2] = -focal_px * points[:, :2] / z**2
+        by_turn = by_point @ (turned @ _CROSS).reshape(-1, 3, 3)
+        by_pose = np.concatenate([by_turn, by_point * solved[:, None, None]], 2)
         by_depth = by_point @ pose[:3, 3]
 
         # Judge each corner by what is left once its depth has given way, so that a poor depth makes no outlier.

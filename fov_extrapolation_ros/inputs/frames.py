@@ -9,7 +9,6 @@ import numpy as np
 from fov_extrapolation_ros.geometry.camera import Camera
 from fov_extrapolation_ros.geometry.poses import invert
 from fov_extrapolation_ros.inputs.calibration import Calibration
-from fov_extrapolation_ros.inputs.letterbox import Letterbox
 
 DEFAULT_CAMERA_FRAME = "camera_optical"
 
@@ -31,6 +30,17 @@ class RobotPose:
         if earlier is None or (earlier.odom_frame, earlier.mount_is_known) != (self.odom_frame, self.mount_is_known):
             return None
         return np.asarray(invert(self.odom_from_camera) @ earlier.odom_from_camera)
+
+
+@dataclass(frozen=True)
+class Letterbox:
+    width: int  # with the bars
+    height: int
+    side: int  # columns of each bar
+    top: int  # rows of each bar
+
+    def picture(self, bgr: np.ndarray) -> np.ndarray:
+        return bgr[self.top : self.height - self.top, self.side : self.width - self.side]
 
 
 @dataclass(frozen=True)

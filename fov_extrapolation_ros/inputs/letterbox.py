@@ -1,37 +1,53 @@
-"""Black bars round a video's picture."""
+"""Black bars round a picture. They would be tracked, extrapolated, and counted into the field of view."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import replace
 
+import cv2
 import numpy as np
+
+from fov_extrapolation_ros.inputs.frames import Letterbox, RawFrame
 
 _BLACK = 12
 _LEAST_BAR = 0.02
+_RINGING = 3  # lines of a bar that compression may have lit
 
 
-@dataclass(frozen=True)
-class Letterbox:
-    width: int  # with the bars
-    height: int
-    side: int  # columns of each bar
-    top: int  # rows of each bar
+class Bars:
+    """Cuts them off one stream. Once found they hold until they light up, so a dark scene changes nothing."""
 
-    def picture(self, bgr: np.ndarray) -> np.ndarray:
-        return bgr[self.top : self.height - self.top, self.side : self.width - self.side]
+    def __init__(self) -> None:
+        self._box: Letterbox | None = None
+
+    def cut(self, raw: RawFrame) -> RawFrame:
+        bgr, box = raw.bgr, self._box
+        if not (box and bgr.shape[:2] == (box.height, box.width) and _are_black(bgr, box)):
+            self._box = box = _find(bgr)
+        return replace(raw, bgr=np.ascontiguousarray(box.picture(bgr)), letterbox=box) if box else raw
 
 
-def find_letterbox(frames: Iterable[np.ndarray]) -> Letterbox | None:
-    """Bars are black in every frame, and equal on both sides, which a night sky is not."""
-    brightest = None
-    for bgr in frames:
-        if brightest is None or brightest.shape == bgr.shape[:2]:
-            brightest = bgr.max(2) if brightest is None else np.maximum(brightest, bgr.max(2))
-    if brightest is None:
+def _is_black(part: np.ndarray) -> bool:
+    return not part.size or bool(part.max() <= 4 * _BLACK and part.mean() <= _BLACK)
+
+
+def _are_black(bgr: np.ndarray, box: Letterbox) -> bool:
+    rows, columns = (max(0, bar - _RINGING) for bar in (box.top, box.side))
+    parts = bgr[:rows], bgr[len(bgr) - rows :], bgr[:, :columns], bgr[:, box.width - columns :]
+    return all(_is_black(part[::2, ::2]) for part in parts)
+
+
+def _find(bgr: np.ndarray) -> Letterbox | None:
+    if not (_is_black(bgr[[0, -1]]) or _is_black(bgr[:, [0, -1]])):
         return None
-    side, top = (_bar(brightest.mean(axis) > _BLACK) for axis in (0, 1))
-    return Letterbox(brightest.shape[1], brightest.shape[0], side, top) if side or top else None
+    side, top = (_bar(cv2.reduce(bgr, axis, cv2.REDUCE_AVG).max(2).ravel()) for axis in (0, 1))
+    box = Letterbox(bgr.shape[1], bgr.shape[0], side, top)
+    return box if (side or top) and _are_black(bgr, box) else None
 
 
-def _bar(is_lit: np.ndarray) -> int:
-    first, last = int(is_lit.argmax()), int(is_lit[::-1].argmax())
-    return max(first, last) if abs(first - last) <= 2 and first >= _LEAST_BAR * len(is_lit) else 0
+def _bar(brightness: np.ndarray) -> int:
+    """Bars are equal on both sides and end in a step, which a night sky and a lens's dark rim do not."""
+    ends = brightness.astype(int), brightness[::-1].astype(int)
+    first, last = (int((each > _BLACK).argmax()) for each in ends)
+    bar = max(first, last)
+    if abs(first - last) > 2 or first < max(_RINGING, _LEAST_BAR * len(brightness)):
+        return 0
+    return bar if all(each[bar : bar + 2].max() > 3 * each[bar - _RINGING] + _BLACK for each in ends) else 0

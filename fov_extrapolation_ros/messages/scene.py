@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fov_extrapolation_ros.devices import to_array
+from fov_extrapolation_ros.devices import to_array, uploaded
 from fov_extrapolation_ros.geometry.camera import Camera
 from fov_extrapolation_ros.inputs.frames import RobotPose
 from fov_extrapolation_ros.inputs.transforms import matrix_of, nanoseconds, stamp_ns
@@ -134,7 +134,7 @@ class SceneReader:
         )
 
     def _tensor(self, image: Any) -> Tensor:
-        return torch.tensor(self._unpack(image), device=self._device)
+        return uploaded(self._unpack(image), self._device)
 
     def scene(self, message: Any) -> Scene:
         depth, error, labels, moving = map(

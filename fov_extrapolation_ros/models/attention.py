@@ -14,6 +14,14 @@ def zeroed(layer: nn.Conv2d) -> nn.Conv2d:
     return layer
 
 
+def neighbours(x: Tensor, reach: int) -> Tensor:
+    """(N, C, H, W) to (N, C, (2·reach + 1)², H, W), as `unfold` gives, which ONNX Runtime runs ten times slower."""
+    (height, width), shifts = x.shape[-2:], range(2 * reach + 1)
+    padded = F.pad(x, (reach,) * 4).contiguous()
+    across = torch.stack([padded[..., shift : shift + width] for shift in shifts], 2)
+    return torch.cat([across[..., shift : shift + height, :] for shift in shifts], 2)
+
+
 class FrameAttention(nn.Module):
     """Scores each frame at each place, from its own features and cues and from the mean of all frames'."""
 
@@ -53,7 +61,7 @@ class GatedSelfAttention(nn.Module):
         count, _, height, width = x.shape
         alpha = self.gamma(F.relu(self.phi(x) + self.delta(self.psi(x))))
         alpha = alpha.reshape(count, -1, 1, _FOOTPRINT**2, height * width).softmax(3)
-        patches = F.unfold(self.beta(x), _FOOTPRINT, padding=_FOOTPRINT // 2)
+        patches = neighbours(self.beta(x), _FOOTPRINT // 2)
         y = (alpha * patches.reshape(count, -1, _SHARING, _FOOTPRINT**2, height * width)).sum(3)
         gate, activation = self.gate(self.residual(y.reshape(count, -1, height, width)) + x).chunk(2, 1)
         return torch.sigmoid(gate) * torch.tanh(activation)

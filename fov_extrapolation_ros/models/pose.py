@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from fov_extrapolation_ros.models.attention import neighbours
 from fov_extrapolation_ros.models.mobilenet import PreciseHead, convolution
 from fov_extrapolation_ros.models.weights import Network
 
@@ -34,8 +35,7 @@ class PoseNetwork(Network):
         """
         grey = F.avg_pool2d(torch.cat([before, after]).mean(1, keepdim=True), 2)
         first, second = F.normalize(self.features(grey), dim=1).chunk(2)
-        count, channels, height, width = first.shape
-        around = F.unfold(second, 2 * _REACH + 1, padding=_REACH).view(count, channels, -1, height, width)
+        around, (height, width) = neighbours(second, _REACH), first.shape[-2:]
         geometry = F.interpolate(torch.cat([2 * rays, 5 * inverse_depth], 1), (height, width), mode="bilinear")
         votes = self.votes(self.reason(torch.cat([(first[:, :, None] * around).sum(1), geometry], 1))).flatten(2)
         motion = (votes[:, :6] * votes[:, 6:].softmax(2)).sum(2)

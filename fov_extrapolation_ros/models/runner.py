@@ -14,6 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from fov_extrapolation_ros.devices import choose_device
+from fov_extrapolation_ros.kernels.switch import Kernels
 from fov_extrapolation_ros.models.export import to_onnx
 from fov_extrapolation_ros.models.weights import Loaded, folder_of, identity, load_network
 from fov_extrapolation_ros.settings import MAX_KEYFRAMES, Settings
@@ -27,6 +28,7 @@ class Runtime:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self.device = choose_device(settings.device)
+        self.kernels = Kernels(settings.backend != "eager" and self.device.type == "cpu")
 
     def load(self, kind: type[Loaded]) -> Loaded:
         return load_network(kind, folder_of(self._settings.weights)).to(self.device).requires_grad_(False)

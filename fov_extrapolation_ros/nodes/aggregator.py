@@ -1,11 +1,13 @@
 """The `aggregator` node."""
 
+import time
 from collections import deque
 from typing import Any
 
 from fov_extrapolation_msgs.msg import Coordinates, Keyframe
 from message_filters import SimpleFilter, Subscriber, TimeSynchronizer
 from nav_msgs.msg import Odometry
+from rclpy.clock import Clock, ClockType
 
 from fov_extrapolation_ros.errors import InputError
 from fov_extrapolation_ros.inputs.transforms import stamp_ns
@@ -17,7 +19,10 @@ from fov_extrapolation_ros.nodes.stage_node import StageNode
 from fov_extrapolation_ros.stages import scene
 from fov_extrapolation_ros.stages.aggregator import AggregatorStage
 
-_SYNCHRONISER_QUEUE = 30  # images that arrive while depth_pose works on one
+_SYNCHRONISER_QUEUE = 10
+# Images wait here while depth_pose works: for a second or more at ten times a camera's rate.
+_MOST_IMAGES, _FEWEST_IMAGES, _MOST_BYTES = 200, 10, 128 * 2**20
+_UNREAD_S = 2.0
 _KEYFRAME_WAIT_S = 0.2
 
 
@@ -27,13 +32,21 @@ class AggregatorNode(StageNode):
         self._reader = SceneReader(unpack, self.device)
         self._keyframes: dict[tuple[int, int], scene.Keyframe] = {}
         self._given_up: set[tuple[int, int]] = set()
-        self._recent: deque[Arrival] = deque(maxlen=_SYNCHRONISER_QUEUE)
+        self._recent: deque[Arrival] = deque(maxlen=_MOST_IMAGES)
+        self._announced: deque[int] = deque(maxlen=_SYNCHRONISER_QUEUE)  # stamps of depth_pose's odometry
+        self._upstream: list[Any] = []
+        self._read_s = self._matched_s = 0.0
+        self.create_timer(0.2, self._follow_readers, clock=Clock(clock_type=ClockType.STEADY_TIME))
 
     def load(self) -> None:
         self._stage = AggregatorStage(self.settings)
 
     def listen(self) -> None:
         super().listen()
+        self._subscribe()
+
+    def _subscribe(self) -> None:
+        self._read_s, self._matched_s = float("inf"), 0.0
         self._images = SimpleFilter()
         upstream = [
             Subscriber(self, kind, topic, qos_profile=qos.STREAM, qos_overriding_options=qos.OVERRIDABLE)
@@ -41,32 +54,54 @@ class AggregatorNode(StageNode):
         ]
         self._synchroniser = TimeSynchronizer([self._images, *upstream], _SYNCHRONISER_QUEUE)
         self._synchroniser.registerCallback(self._on_match)
-        upstream[0].registerCallback(self._offer_again)
+        upstream[0].registerCallback(self._on_odometry)
         keyframes = self.create_subscription(Keyframe, "keyframes", self._on_keyframe, qos.KEYFRAMES)
         self._upstream = [keyframes, *(each.sub for each in upstream)]
 
     def stop_listening(self) -> None:
         super().stop_listening()
-        for subscription in self._upstream:
-            self.destroy_subscription(subscription)
+        self._unsubscribe()
+
+    def _unsubscribe(self) -> None:
+        while self._upstream:
+            self.destroy_subscription(self._upstream.pop())
+
+    def _follow_readers(self) -> None:
+        """depth_pose works out coordinates for any subscriber, so this node is none while nobody reads it."""
+        if self.inputs and self.read_topics():
+            if not self._upstream:
+                self._subscribe()
+            self._read_s = time.monotonic()
+        elif self._matched_s - self._read_s > _UNREAD_S:
+            self._unsubscribe()
 
     def on_image(self, arrival: Arrival) -> None:
+        if not self._upstream:
+            self.health.answered(time.monotonic())
+            return
         if arrival.follows_jump:
             # The synchroniser keeps the latest stamps, and so would discard all that follows a loop.
             for queue in self._synchroniser.queues:
                 queue.clear()
         self._recent.append(arrival)
-        self._images.signalMessage(arrival.image)
+        while len(self._recent) > max(_FEWEST_IMAGES, _MOST_BYTES // (len(arrival.image.data) + 1)):
+            self._recent.popleft()
+        if stamp_ns(arrival.image) in self._announced:
+            self._images.signalMessage(arrival.image)
+
+    def _arrivals_for(self, message: Any) -> list[Arrival]:
+        return [each for each in self._recent if each.image.header.stamp == message.header.stamp]
+
+    def _on_odometry(self, odometry: Odometry) -> None:
+        """The synchroniser gets only the images that depth_pose answered; a fast camera's would flood it."""
+        self._announced.append(stamp_ns(odometry))
+        if arrivals := self._arrivals_for(odometry):
+            self._images.signalMessage(arrivals[-1].image)
 
     def _on_match(self, image: Any, _odometry: Odometry, coordinates: Coordinates) -> None:
-        same_stamp = [each for each in self._recent if stamp_ns(each.image) == stamp_ns(image)]
-        self.inbox.put((same_stamp, coordinates))
-
-    def _offer_again(self, odometry: Odometry) -> None:
-        """The synchroniser holds one image per stamp, so a repeated stamp may have been used up already."""
-        same_stamp = [each for each in self._recent if stamp_ns(each.image) == stamp_ns(odometry)]
-        if len(same_stamp) > 1:
-            self._images.signalMessage(same_stamp[-1].image)
+        self._matched_s = time.monotonic()
+        self._read_s = min(self._read_s, self._matched_s)
+        self.inbox.put((self._arrivals_for(image), coordinates))
 
     def _on_keyframe(self, message: Keyframe) -> None:
         key = message.serial, message.revision

@@ -8,6 +8,7 @@ from rclpy.node import Node
 
 from fov_extrapolation_ros.inputs.calibration import Calibration, from_camera_info
 from fov_extrapolation_ros.inputs.frames import Frame, RawFrame, RobotPose, frame_id_of
+from fov_extrapolation_ros.inputs.letterbox import Bars
 from fov_extrapolation_ros.inputs.pixels import decode
 from fov_extrapolation_ros.inputs.preparation import Preparation
 from fov_extrapolation_ros.inputs.timeline import Order, Timeline, time_of
@@ -30,7 +31,7 @@ class Arrival:
 class CameraInput:
     def __init__(self, node: Node, prepare: Preparation, on_image: Callable[[Arrival], None]) -> None:
         self._clock, self._prepare, self._pass_on = node.get_clock(), prepare, on_image
-        self._timeline = Timeline()
+        self._timeline, self._bars = Timeline(), Bars()
         self._calibrations: dict[tuple[int, int], Calibration] = {}  # by the image size that each is for
         self._heard_images = self._heard_infos = 0
         self.late, self.lost_share = 0, 0.0
@@ -65,4 +66,5 @@ class CameraInput:
         image, known = arrival.image, self._calibrations
         bgr = decode(image, unpack)
         calibration = known.get((bgr.shape[0], bgr.shape[1])) or next(reversed(known.values()), None)
-        return self._prepare(RawFrame(stamp_ns(image), frame_id_of(image), bgr, calibration, pose, arrival.time_ns))
+        raw = RawFrame(stamp_ns(image), frame_id_of(image), bgr, calibration, pose, arrival.time_ns)
+        return self._prepare(self._bars.cut(raw))

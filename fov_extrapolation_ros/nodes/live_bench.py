@@ -1,7 +1,7 @@
 """The running graph, measured from outside: latency to each output, and the highest rate that it keeps up with."""
 
 import time
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterator
 from dataclasses import asdict
 from functools import partial
@@ -27,7 +27,7 @@ from fov_extrapolation_ros.nodes.processes import keep_to_this_machine, running
 from fov_extrapolation_ros.settings import PIPELINE_NODES, Settings
 
 _WATCHED = ("narrow/depth", "wide/image", "stereo/right/image", "planner/grid")
-_RATES_HZ = (2, 3, 4, 5, 6, 8, 10, 15, 20, 30, 45, 60, 100)
+_CAMERA_HZ, _SLOWER_HZ, _FASTER_HZ = 10, (8, 6, 5, 4, 3, 2), (12, 15, 20, 30, 45, 60)
 _TOLERATED_DROPS = 0.05
 
 
@@ -91,14 +91,18 @@ def measure_live(settings: Settings, frames: int, rows: int) -> Table:
             while camera.play(2, 4)["dropped"]:
                 if any(process.poll() is not None for process in processes):
                     raise InputError("a node ended: the lines above say why")
-            camera.play(2, settings.max_keyframes + 3)
-            highest = 0
-            for rate_hz in _RATES_HZ:
+            camera.play(4, settings.max_keyframes + 3)
+            highest, rates = 0, deque([_CAMERA_HZ])
+            while rates:
+                rate_hz = rates.popleft()
                 table[f"{layout}, {rate_hz} Hz"] = row = camera.play(rate_hz, frames)
-                if float(str(row["dropped"])) >= _TOLERATED_DROPS:
+                keeps_up = float(str(row["dropped"])) < _TOLERATED_DROPS
+                highest = rate_hz if keeps_up else highest
+                if rate_hz == _CAMERA_HZ:
+                    rates.extend(_FASTER_HZ if keeps_up else _SLOWER_HZ)
+                elif keeps_up == (rate_hz < _CAMERA_HZ):
                     break
-                highest = rate_hz
-            table[f"{layout}, 100 Hz"] = camera.play(100, 10 * frames)
+            table[f"{layout}, 100 Hz"] = camera.play(100, 5 * frames)
             table[layout] = {"highest_rate_hz": highest}
         camera.node.destroy_node()
     rclpy.shutdown()

@@ -66,6 +66,8 @@ def _run_stages(*names: str) -> None:
             share = max(1, torch.get_num_threads() // _HEAVY_STAGES)
             torch.set_num_threads(share)
             cv2.setNumThreads(share)
+        # Every tensor operation gives up Python's lock, and would wait 5 ms to get it back from a busy thread.
+        sys.setswitchinterval(2e-4)
         modules = {name: import_module(f"{__package__}.{name}") for name in names}
         nodes = [getattr(module, name.title().replace("_", "") + "Node")() for name, module in modules.items()]
         try:

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from fov_extrapolation_ros.geometry.camera import Camera
-from fov_extrapolation_ros.labels import FIRST_MOVABLE, UNKNOWN_LABEL, Label
+from fov_extrapolation_ros.labels import UNKNOWN_LABEL, Label, is_movable
 from fov_extrapolation_ros.settings import Settings
 
 GROUND_LABELS = (Label.ROAD, Label.SIDEWALK, Label.TERRAIN)
@@ -95,7 +95,7 @@ def scan(view: View, rays: np.ndarray, level_from_camera: np.ndarray, settings: 
 
 def _whole_movers(view: View) -> np.ndarray:
     """A vehicle moves as a whole, though only its textured parts show it."""
-    movable = (view.labels >= FIRST_MOVABLE) & (view.labels != UNKNOWN_LABEL)
+    movable = is_movable(view.labels)
     count, things = cv2.connectedComponents(movable.astype(np.uint8))
     share = np.bincount(things.ravel(), view.moving.ravel(), count) / np.maximum(np.bincount(things.ravel()), 1)
     whole = (movable & (share[things] > _MOVING_SHARE)) | view.moving

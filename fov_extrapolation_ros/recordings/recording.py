@@ -1,18 +1,15 @@
 """What every source becomes."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import islice
 
-import numpy as np
-
 from fov_extrapolation_ros.inputs.frames import RawFrame
-from fov_extrapolation_ros.inputs.letterbox import find_letterbox
+from fov_extrapolation_ros.inputs.letterbox import Bars
 
 # Sources without a clock start here, because stamp 0 means "the latest" to TF.
 START_NS = 10**9
 PERIOD_NS = 10**8
-_JUDGED_FRAMES = 31
 
 
 @dataclass(frozen=True)
@@ -25,14 +22,13 @@ class Recording:
     def __iter__(self) -> Iterator[RawFrame]:
         return self.read()
 
-    def without_bars(self) -> "Recording":
-        """Black bars would be tracked, extrapolated, and counted into the field of view."""
-        box = find_letterbox(raw.bgr for raw in islice(self, 0, _JUDGED_FRAMES, 5))
-        if box is None:
-            return self
+    def without_bars(self, lead_in: int = 31) -> "Recording":
+        """The first `lead_in` frames are looked at beforehand, since a video may fade in."""
 
-        def cut(raw: RawFrame) -> RawFrame:
-            has_bars = raw.bgr.shape[:2] == (box.height, box.width)
-            return replace(raw, bgr=np.ascontiguousarray(box.picture(raw.bgr)), letterbox=box) if has_bars else raw
+        def read() -> Iterator[RawFrame]:
+            bars = Bars()
+            for raw in islice(self, 0, lead_in, 5):
+                bars.cut(raw)
+            return map(bars.cut, self)
 
-        return Recording(self.length, lambda: map(cut, self))
+        return Recording(self.length, read)

@@ -25,7 +25,7 @@ def open_recording(
             return SyntheticDrive(int(match[1] or 0)).recording()
         raise InputError(f"{source} does not exist: give a bag, a KITTI folder, a video, images, or `synthetic`")
     if (path / "metadata.yaml").is_file() or bag_files(path):
-        return bag.open_bag(path, topics or Topics(), pose_timeout_s)
+        return bag.open_bag(path, topics or Topics(), pose_timeout_s).without_bars(lead_in=0)
     if path.is_file():
         return open_video(path)
     if drive := kitti.find_drive(path):

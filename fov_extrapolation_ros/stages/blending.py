@@ -5,21 +5,23 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from fov_extrapolation_ros.geometry.sampling import box_blur, fill_holes, sample
+from fov_extrapolation_ros.geometry.sampling import box_blur, dilate, fill_holes
 from fov_extrapolation_ros.labels import UNKNOWN_LABEL
+from fov_extrapolation_ros.stages.painting import paint
 from fov_extrapolation_ros.stages.propagation import Past, Present
+from fov_extrapolation_ros.stages.strips import Strips
 
 _IMAGINED_DEPTH_ERROR = 0.6
-_NEGLIGIBLE_WEIGHT = 0.04
+_NEGLIGIBLE_WEIGHT = 0.03  # leaving these out spares most of the painting
 _SHARPNESS = 3.0  # averaging keyframes that are slightly out of line would blur them
 
 
 @dataclass(frozen=True)
 class Sides:
-    """The result on the strips, and the recipe for its colour at any size."""
+    """The result on the strips. The uncertainty and the mending may be on their pixels; the rest is on cells."""
 
-    weights: Tensor  # (B, N, H, S) of the keyframes
-    rest: Tensor  # (B, 3, H, S), added to the weighted keyframes
+    canvas: Tensor
+    mending: Tensor | None
     remembered: Tensor
     uncertainty: Tensor
     log_inverse_depth: Tensor
@@ -37,9 +39,15 @@ class Blend:
     def mean(self, maps: Tensor) -> Tensor:
         return (self.weights * maps).sum(1)
 
+    def painted(self, now: Present, past: Past, strips: Strips) -> Tensor:
+        """Keyframes are painted on the sides, and on two observed cells that the sides' last pixels also draw on."""
+        weights = self.weights * (dilate((~now.observed).float(), 2) > 0)[:, None]
+        return paint(past, weights, self.values[:, :3], strips)
+
 
 def weights_of(scores: Tensor, valid: Tensor) -> Tensor:
-    return (_SHARPNESS * scores).masked_fill(~valid, -1e4).softmax(1) * valid
+    weights = ((_SHARPNESS * scores).masked_fill(~valid, -1e4).softmax(1) - _NEGLIGIBLE_WEIGHT).relu() * valid
+    return weights / weights.sum(1, keepdim=True).clamp(min=1e-6)
 
 
 def blend(now: Present, past: Past, scores: Tensor) -> Blend:
@@ -56,56 +64,22 @@ def recalled_labels(past: Past, blended: Blend) -> Tensor:
     return labels.where(blended.remembered, UNKNOWN_LABEL)
 
 
-def geometric_sides(now: Present, past: Past, blended: Blend) -> Sides:
+def geometric_sides(now: Present, past: Past, blended: Blend, strips: Strips) -> Sides:
     colour, remembered = blended.values[:, :3], blended.remembered
     known = (remembered | now.observed).float()
-    near, broad = (box_blur((colour - box_blur(colour, radius)).abs().mean(1), radius) for radius in (2, 8))
+    near, broad = (box_blur((colour - box_blur(colour, radius)).abs().mean(1), radius) for radius in (1, 4))
     # A displaced pixel is wrong by about the contrast round it, and keyframes that disagree are wrong too.
     drift = blended.mean(past.drift_px.clamp(max=30))
     recalled = 0.008 + 0.8 * near + drift / (drift + 4) * (0.06 + broad) + blended.mean(blended.disagreement)
     # The farther from anything seen, the less the blur has to go on.
-    isolation = 1 - (box_blur(known, 4) + box_blur(known, 16)) / 2
+    isolation = 1 - (box_blur(known, 2) + box_blur(known, 8)) / 2
     imagined = 0.04 + fill_holes(broad[:, None], known[:, None])[:, 0] + 0.14 * isolation
     return Sides(
-        blended.weights,
-        colour * ~remembered[:, None],
+        blended.painted(now, past, strips),
+        None,
         remembered,
-        box_blur(recalled.where(remembered, imagined), 1),
+        recalled.where(remembered, imagined),
         blended.values[:, 3],
         blended.values[:, 4].where(known > 0, _IMAGINED_DEPTH_ERROR),
         recalled_labels(past, blended),
     )
-
-
-def paint(sides: Sides, past: Past, grid: Tensor) -> Tensor:
-    """(B, 3, H, W) colour at the (2, H, W) positions in the strips, sampled from the full-size keyframes."""
-    grid = grid.expand(len(sides.rest), -1, -1, -1)
-    painted = sample(sides.rest, grid, "bicubic")
-    for n, layers in enumerate(past.layers):
-        painted = painted + _contribution(
-            layers.image, past.positions[:, n], sides.weights[:, n], past.gain[:, n], grid
-        )
-    return painted
-
-
-def paint_sparsely(sides: Sides, past: Past, grid: Tensor) -> Tensor:
-    """The same, several times faster: a keyframe is sampled only in the band of columns that it serves."""
-    total = sides.weights.sum(1, keepdim=True)
-    weights = sides.weights * (sides.weights.abs() >= _NEGLIGIBLE_WEIGHT * total.abs())
-    weights = weights * (total / weights.sum(1, keepdim=True)).nan_to_num(0, 0, 0)
-    painted = sample(sides.rest, grid.expand(len(total), -1, -1, -1), "bicubic")
-    columns = (grid[0, 0] * weights.shape[-1] - 0.5).cpu()
-    for strip, used in enumerate((weights != 0).any(2).cpu()):
-        for n, layers in enumerate(past.layers):
-            if len(served := used[n].nonzero()):
-                band = slice(*torch.searchsorted(columns, torch.cat([served[0] - 1.0, served[-1] + 1.0])).tolist())
-                one = slice(strip, strip + 1)
-                painted[one, ..., band] += _contribution(
-                    layers.image[one], past.positions[one, n], weights[one, n], past.gain[one, n], grid[None, ..., band]
-                )
-    return painted
-
-
-def _contribution(image: Tensor, positions: Tensor, weight: Tensor, gain: Tensor, grid: Tensor) -> Tensor:
-    large = sample(torch.cat([positions, weight[:, None]], 1), grid)
-    return (sample(image, large[:, :2].detach()) * gain).clamp(max=1) * large[:, 2:]

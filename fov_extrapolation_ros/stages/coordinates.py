@@ -10,13 +10,10 @@ from torch import Tensor
 from fov_extrapolation_ros.geometry.camera import Camera
 from fov_extrapolation_ros.geometry.poses import invert
 from fov_extrapolation_ros.geometry.projection import reproject
-from fov_extrapolation_ros.geometry.sampling import dilate, inside
+from fov_extrapolation_ros.geometry.sampling import inside
 from fov_extrapolation_ros.geometry.splatting import forward_warp, reverse
 from fov_extrapolation_ros.stages.memory import Remembered
-from fov_extrapolation_ros.stages.scene import FARTHEST_M, Warp, working
-
-_OVERLAP = 0.06
-_EDGE_RATIO = 1.15
+from fov_extrapolation_ros.stages.scene import FARTHEST_M, Warp, cells, working
 
 
 @dataclass(frozen=True)
@@ -39,12 +36,12 @@ def warps_into_wide(
 ) -> tuple[Tensor, tuple[Warp, ...], tuple[Warp, ...]]:
     """The wide frame's surface, and its warps from the keyframes and from the wide frames at the earlier places."""
     if not memory:
-        return torch.full(working(wide).shape, 1 / FARTHEST_M, device=device), (), ()
-    grid, camera_from_world = working(wide), invert(world_from_camera)
+        return torch.full(cells(wide).shape, 1 / FARTHEST_M, device=device), (), ()
+    grid, camera_from_world = cells(wide), invert(world_from_camera)
     poses = camera_from_world @ np.stack([entry.world_from_camera for entry in memory])
     maps = torch.stack([entry.keyframe.scene.inverse_depth for entry in memory])
-    source = working(narrow)
-    surface = forward_warp(maps * _last_seen(memory, maps, source, poses), source, grid, poses)
+    source, moving = working(narrow), torch.stack([entry.keyframe.scene.moving for entry in memory])
+    surface = forward_warp(maps, moving, source, grid, poses)
     positions, valid = reverse(surface, maps, source, grid, poses)
     keyframes = tuple(
         Warp(entry.keyframe.serial, entry.keyframe.revision, entry.keyframe.stamp_ns, poses[n], positions[n], valid[n])
@@ -56,18 +53,3 @@ def warps_into_wide(
         there = reproject(surface, grid, grid, invert(pose))[0][0]
         previous.append(Warp(place.serial, 0, place.stamp_ns, pose, there, inside(there)))
     return surface, keyframes, tuple(previous)
-
-
-def _last_seen(memory: Sequence[Remembered], inverse_depth: Tensor, camera: Camera, poses: np.ndarray) -> Tensor:
-    """Which points speak for the wide frame's surface: those that the next keyframe no longer shows well.
-
-    A point near an old keyframe's centre has almost no parallax, so a small error would throw it far to the side.
-    """
-    kept = torch.ones_like(inverse_depth, dtype=torch.bool)
-    if len(memory) > 1:
-        in_next = reproject(inverse_depth[:-1], camera, camera, np.linalg.inv(poses[1:]) @ poses[:-1])[0]
-        moving = torch.stack([entry.keyframe.scene.moving for entry in memory[:-1]])
-        # Depth between a near thing and the far one behind it would hang as a curtain before both.
-        is_edge = dilate(inverse_depth[:-1]) > -_EDGE_RATIO * dilate(-inverse_depth[:-1])
-        kept[:-1] = ~(inside((in_next - 0.5) * (1 + _OVERLAP) + 0.5) | moving | is_edge)
-    return kept

@@ -11,7 +11,7 @@ from fov_extrapolation_ros.geometry.camera import Camera
 from fov_extrapolation_ros.geometry.projection import reproject
 from fov_extrapolation_ros.geometry.sampling import box_blur, dilate, inside, sample
 from fov_extrapolation_ros.geometry.sweep import sweep
-from fov_extrapolation_ros.labels import FIRST_MOVABLE, UNKNOWN_LABEL, Label
+from fov_extrapolation_ros.labels import FIRST_MOVABLE, Label, is_movable
 from fov_extrapolation_ros.stages.scene import FARTHEST_M, WORST_ERROR, Scene
 
 _KEPT_PER_STEP = 0.7  # neighbouring sweeps share their views, so their evidence is not independent
@@ -99,7 +99,7 @@ def carry(
 
 def moving_things(evidence: Evidence, labels: Tensor, texture: Tensor) -> Tensor:
     """People and vehicles that a still world does not explain. Blank parts follow the textured ones round them."""
-    movable = (labels >= FIRST_MOVABLE) & (labels != UNKNOWN_LABEL)
+    movable = is_movable(labels)
     unrest, total = box_blur(box_blur(torch.stack([evidence.unrest, _mismatch_cost(texture)]) * movable, 4), 4)
     return (dilate(movable.float()) > 0) & (unrest > _MOVING_SHARE * total + 1e-4)
 

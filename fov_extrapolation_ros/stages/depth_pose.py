@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fov_extrapolation_ros.devices import choose_device, to_planes
+from fov_extrapolation_ros.devices import to_planes
 from fov_extrapolation_ros.geometry.camera import Camera
 from fov_extrapolation_ros.geometry.poses import (
     BODY_FROM_OPTICAL,
@@ -22,7 +22,9 @@ from fov_extrapolation_ros.geometry.projection import rigid_flow
 from fov_extrapolation_ros.geometry.sampling import resize, resize_nearest
 from fov_extrapolation_ros.geometry.sweep import texture
 from fov_extrapolation_ros.inputs.frames import Frame
+from fov_extrapolation_ros.kernels.switch import Kernels, with_kernels
 from fov_extrapolation_ros.labels import Label
+from fov_extrapolation_ros.models.runner import Runtime
 from fov_extrapolation_ros.settings import Settings
 from fov_extrapolation_ros.stages import depth_filter
 from fov_extrapolation_ros.stages.coordinates import Place, warps_into_wide
@@ -60,6 +62,7 @@ class DepthPose:
     history: History
     sources: tuple[Remembered, ...]  # the keyframes before this frame
     memory: tuple[Keyframe, ...]  # the keyframes after it
+    kernels: Kernels
 
     @property
     def velocity(self) -> np.ndarray:
@@ -87,6 +90,7 @@ class DepthPose:
         return resize_nearest(self.scene.depth_m(), self.frame.camera.shape)
 
     @cached_property
+    @with_kernels
     def rigid_flow_px(self) -> Tensor:
         """(2, H, W) on the previous frame's grid. NaN at the first frame and where it rests on a guess."""
         camera, before, motion = self.frame.camera, self.history.previous_scene, self.history.from_previous
@@ -97,6 +101,7 @@ class DepthPose:
         return flow.masked_fill(guessed, torch.nan) if distance_m(motion) else flow
 
     @cached_property
+    @with_kernels
     def coordinates(self) -> Coordinates:
         warps = warps_into_wide(
             self.sources,
@@ -123,7 +128,8 @@ class _Previous:
 class DepthPoseStage:
     def __init__(self, settings: Settings, first_serial: int = 1) -> None:
         self._settings = settings
-        self.device = choose_device(settings.device)
+        runtime = Runtime(settings)
+        self.device, self.kernels = runtime.device, runtime.kernels
         self._prior = Networks(settings) if settings.networks else FlatWorld(settings)
         self._serials = count(first_serial)
         self.reset()
@@ -134,6 +140,7 @@ class DepthPoseStage:
         self._previous: _Previous | None = None
 
     @torch.inference_mode()
+    @with_kernels
     def __call__(self, frame: Frame) -> DepthPose:
         grid, image = working(frame.camera), to_planes(frame.bgr, self.device)
         sight = Sight(
@@ -179,7 +186,7 @@ class DepthPoseStage:
             keyframe = Keyframe(serial, 0, frame.stamp_ns, frame.bgr, scene)
             self._memory.add(Remembered(keyframe, pose, sight.texture), frame.camera, wide, typical_depth_m)
         memory = tuple(entry.keyframe for entry in self._memory.entries)
-        result = DepthPose(serial, frame, wide, pose, scene, history, sources, memory)
+        result = DepthPose(serial, frame, wide, pose, scene, history, sources, memory, self.kernels)
         self._previous = _Previous(result, sight, evidence, lost, typical_depth_m)
         return result
 

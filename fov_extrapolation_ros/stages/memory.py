@@ -29,8 +29,7 @@ class Remembered:
 
 def separation_rad(a: np.ndarray, b: np.ndarray, typical_depth_m: float) -> float:
     """Roughly the angle by which the scene shifts between two poses."""
-    between = invert(a) @ b
-    return angle_rad(between) + distance_m(between) / typical_depth_m
+    return angle_rad(a[:3, :3].T @ b[:3, :3]) + distance_m(b - a) / typical_depth_m
 
 
 class Memory:

@@ -50,13 +50,13 @@ def values_at(maps: np.ndarray, positions: np.ndarray) -> np.ndarray:
 def estimate_motion(
     before: np.ndarray,
     after: np.ndarray,
+    corners: np.ndarray,
     camera: Camera,
     inverse_depth: np.ndarray,
     depth_error: np.ndarray,
     prior: MotionPrior,
 ) -> Motion:
-    """`before` and `after` are grey. The maps belong to `before`, on any grid; an infinite error bars a pixel."""
-    corners = tracking.find_corners(before)
+    """`before` and `after` are grey. The maps belong to `before`, on any grid; an infinite error bars a corner."""
     corners = corners[np.isfinite(values_at(depth_error, (corners + 0.5) / before.shape[::-1]))]
     places = (corners + 0.5) / before.shape[::-1]
     at_corners, error = values_at(inverse_depth, places), values_at(depth_error, places)

@@ -1,6 +1,7 @@
 """Frames carried onto the strips by their coordinates, and how far each may be trusted.
 
-Maps are (B, N, H, S) for B strips and N keyframes, with channels before H where there are any.
+Maps are (B, N, H, S) on the cells of B strips for N keyframes, with channels before H where there are any.
+The strips come in pairs: in use there is one, and in training P = B / 2 of them.
 """
 
 from collections.abc import Sequence
@@ -10,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from fov_extrapolation_ros.geometry.sampling import box_blur, dilate, resize, sample
+from fov_extrapolation_ros.geometry.sampling import box_blur, dilate, inside, reduced, sample
 from fov_extrapolation_ros.stages.scene import Scene
 
 _MAX_GAIN = 1.6
@@ -18,18 +19,23 @@ _MAX_GAIN = 1.6
 
 @dataclass(frozen=True)
 class Layers:
-    """One narrow frame as the aggregator holds it, once for each strip."""
+    """Narrow frames as the aggregator holds them, at half the working size. Maps are (P, N, C, h, w)."""
 
-    image: Tensor  # (B, 3, H, W) at full size
-    smooth: Tensor  # (B, 5, h, w): colour, inverse depth, depth error
-    discrete: Tensor  # (B, 2, h, w): label, moving
+    smooth: Tensor  # colour, inverse depth, depth error, moving
+    labels: Tensor
     features: tuple[Tensor, ...] = ()
 
     @classmethod
-    def of(cls, image: Tensor, scene: Scene) -> "Layers":
-        depth = torch.stack([scene.inverse_depth, scene.depth_error], -3)
-        smooth = torch.cat([resize(image, depth.shape[-2:]), depth], -3)
-        return cls(image, smooth, torch.stack([scene.labels.float(), scene.moving.float()], -3))
+    def of(cls, colour: Tensor, scene: Scene) -> "Layers":
+        """`colour` is at half the working size already."""
+        maps = reduced(torch.stack([scene.inverse_depth, scene.depth_error, scene.moving.float()], -3), 2)
+        return cls(torch.cat([colour, maps], -3), scene.labels[..., None, 1::2, 1::2].float())
+
+    @classmethod
+    def stacked(cls, frames: Sequence["Layers"]) -> "Layers":
+        columns = zip(*((each.smooth, each.labels, *each.features) for each in frames), strict=True)
+        smooth, labels, *features = (torch.cat(maps, 1) for maps in columns)
+        return cls(smooth, labels, tuple(features))
 
 
 @dataclass(frozen=True)
@@ -37,22 +43,26 @@ class Present:
     """This frame on the strips, (B, H, S). Its border repeats over the sides."""
 
     layers: Layers
-    positions: Tensor  # (B, 2, H, S) in it
+    colour: Tensor  # (P, 1, 3, h, w) at the working size
+    pixel_positions: Tensor  # (B, 2, H, S) of the strips' pixels in it
+    positions: Tensor  # of their cells
     observed: Tensor
     values: Tensor  # (B, 5, H, S): colour, log inverse depth, depth error
     labels: Tensor
 
     @classmethod
-    def of(cls, layers: Layers, positions: Tensor) -> "Present":
-        values = sample(layers.smooth, positions)
-        values = torch.cat([values[:, :3], values[:, 3:4].log(), values[:, 4:]], 1)
-        labels = sample(layers.discrete[:, :1], positions, "nearest")[:, 0]
-        return cls(layers, positions, (positions[:, 0] - 0.5).abs() <= 0.5, values, labels)
+    def of(cls, layers: Layers, colour: Tensor, pixel_positions: Tensor) -> "Present":
+        positions = reduced(pixel_positions, 2)
+        values = read(layers.smooth, positions[:, None])[:, 0]
+        values = torch.cat([values[:, :3], values[:, 3:4].log(), values[:, 4:5]], 1)
+        labels = read(layers.labels, positions[:, None], "nearest")[:, 0, 0]
+        return cls(layers, colour, pixel_positions, positions, inside(positions), values, labels)
 
 
 @dataclass(frozen=True)
 class Past:
-    layers: Sequence[Layers]
+    images: Sequence[Tensor]  # N of (P, H, W, 3) uint8, at full size
+    layers: Layers
     surface: Tensor  # (B, H, S) log inverse depth, by which the positions were found
     positions: Tensor
     valid: Tensor
@@ -65,13 +75,21 @@ class Past:
     age: Tensor  # the camera's travel since, over the pixel's depth
 
 
-def read(maps: Sequence[Tensor], positions: Tensor, mode: str = "bilinear") -> Tensor:
-    """N maps of (B, C, h, w) at their (B, N, 2, H, S) positions."""
-    return torch.stack([sample(each, positions[:, n], mode) for n, each in enumerate(maps)], 1)
+def read(maps: Tensor, positions: Tensor, mode: str = "bilinear") -> Tensor:
+    """(P, N, C, h, w) maps at (B, N, 2, H, S) positions. One call reads both strips, the one above the other."""
+    tall = positions.unflatten(0, (-1, 2)).movedim(1, 3).flatten(3, 4).flatten(0, 1)
+    return (
+        sample(maps.flatten(0, 1), tall, mode)
+        .unflatten(0, maps.shape[:2])
+        .unflatten(3, (2, -1))
+        .movedim(3, 1)
+        .flatten(0, 1)
+    )
 
 
 def propagate(
-    layers: Sequence[Layers],
+    images: Sequence[Tensor],
+    layers: Layers,
     surface: Tensor,
     positions: Tensor,
     valid: Tensor,
@@ -80,12 +98,11 @@ def propagate(
     now: Present,
 ) -> Past:
     """`poses` (B, N, 4, 4) are `wide_from_source`; `intrinsics` (B, 4) the narrow working camera's fx, fy, cx, cy."""
-    smooth = read([each.smooth for each in layers], positions)
-    labels, moving = read([each.discrete for each in layers], positions, "nearest").unbind(2)
-    colour, inverse_depth, depth_error = smooth[:, :, :3], smooth[:, :, 3], smooth[:, :, 4]
+    smooth, labels = read(layers.smooth, positions), read(layers.labels, positions, "nearest")[:, :, 0]
+    colour, (inverse_depth, depth_error, moving) = smooth[:, :, :3], smooth[:, :, 3:].unbind(2)
 
     fx, fy, cx, cy = intrinsics.T[..., None, None, None]
-    rows, columns = now.layers.smooth.shape[-2:]
+    rows, columns = now.colour.shape[-2:]
     x, y = (positions[:, :, 0] * columns - (0.5 + cx)) / fx, (positions[:, :, 1] * rows - (0.5 + cy)) / fy
     pose = poses[..., :3, :].movedim((2, 3), (0, 1))[..., None, None]
     across, down, ahead = (row[0] * x + row[1] * y + row[2] + row[3] * inverse_depth for row in pose)
@@ -98,10 +115,8 @@ def propagate(
     depth = torch.stack([inverse_depth.log(), depth_error * ratio.clamp(1, 4)], 2)
     values = torch.cat([(colour * gain).clamp(max=1), depth], 2)
     age = pose[:, 3].square().sum(0).sqrt() * nearness
-    stretch = _stretch(x * fx, y * fy)
-    return Past(
-        layers, surface, positions, valid, values, gain, labels, moving, stretch, parallax * fx * depth_error, age
-    )
+    stretch, drift_px = _stretch(x * (fx / 2), y * (fy / 2)), parallax * fx * depth_error
+    return Past(images, layers, surface, positions, valid, values, gain, labels, moving, stretch, drift_px, age)
 
 
 def _length(a: Tensor, b: Tensor) -> Tensor:
@@ -113,7 +128,7 @@ def _exposure_gain(colour: Tensor, now: Present, usable: Tensor) -> Tensor:
     before, after = colour[..., ::2, ::2], now.values[:, None, :3, ::2, ::2]
     usable = (usable & now.observed[:, None])[:, :, None, ::2, ::2] & (torch.maximum(before, after) < 0.95)
     # The constant pulls the gain to 1 where there is little overlap.
-    before, after = ((values * usable).sum((3, 4), keepdim=True) + 20 for values in (before, after))
+    before, after = ((values * usable).sum((3, 4), keepdim=True) + 5 for values in (before, after))
     return (after / before).clamp(1 / _MAX_GAIN, _MAX_GAIN)
 
 
@@ -127,4 +142,4 @@ def geometric_scores(past: Past) -> Tensor:
     """Log weights for blending: sharp, well-placed and unmoving views of the surface lead."""
     misfit = (past.values[:, :, 3] - past.surface[:, None]).abs().clamp(max=1)
     blurriness = ((1 + past.drift_px) * past.stretch).log()
-    return box_blur(-2 * (blurriness + misfit) - 1.5 * dilate((~past.valid).float()) - 3 * past.moving, 2)
+    return box_blur(-2 * (blurriness + misfit) - 1.5 * dilate((~past.valid).float()) - 3 * past.moving, 1)

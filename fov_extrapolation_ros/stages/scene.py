@@ -23,6 +23,11 @@ def working(camera: Camera) -> Camera:
     return camera.with_rows(WORKING_ROWS)
 
 
+def cells(camera: Camera) -> Camera:
+    """The grid on which keyframes are warped and weighed. A finer one would show no more of a smooth surface."""
+    return camera.with_rows(WORKING_ROWS // 2)
+
+
 @dataclass(frozen=True)
 class Scene:
     """(H, W) maps of one view."""
@@ -82,6 +87,6 @@ class Coordinates:
     narrow: Camera
     wide: Camera
     scene: Scene  # of this frame, on the narrow working grid
-    surface: Tensor  # inverse depth on the wide working grid, by which the warps were made
-    keyframes: tuple[Warp, ...]  # oldest first, on the wide working grid
+    surface: Tensor  # inverse depth on the wide view's cells, by which the warps were made
+    keyframes: tuple[Warp, ...]  # oldest first, on the wide view's cells
     previous_wide: tuple[Warp, ...]  # the two wide frames before this one, oldest first

@@ -8,11 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fov_extrapolation_ros.devices import choose_device, to_pixels, to_planes
+from fov_extrapolation_ros.devices import to_pixels, to_planes
 from fov_extrapolation_ros.geometry.ground import flat_world
 from fov_extrapolation_ros.geometry.sampling import box_blur, resize
 from fov_extrapolation_ros.geometry.stereo import read_columns, view_from_the_right
 from fov_extrapolation_ros.inputs.frames import Frame
+from fov_extrapolation_ros.kernels.switch import Kernels, with_kernels
 from fov_extrapolation_ros.models.mobilenet import input_shape
 from fov_extrapolation_ros.models.runner import Runtime
 from fov_extrapolation_ros.models.stereo import StereoNetwork
@@ -34,12 +35,14 @@ class StereoView:
     small_image: Tensor  # as the networks take it
     inverse_depth: Tensor  # (1, 1, h, w)
     mend: Mend
+    kernels: Kernels
 
     def at(self, baseline_m: float) -> "StereoView":
         """Another view from the same disparity."""
         return replace(self, baseline_m=baseline_m)
 
     @cached_property
+    @with_kernels
     def depth_m(self) -> Tensor:
         return 1 / resize(self.inverse_depth, self.frame.camera.shape)[0, 0]
 
@@ -58,10 +61,12 @@ class StereoView:
         return read_columns(self._rightward(image), columns), landed, seen.float()
 
     @cached_property
+    @with_kernels
     def _large(self) -> tuple[Tensor, Tensor, Tensor]:
         return self._warped(self.image)
 
     @cached_property
+    @with_kernels
     def _mended(self) -> tuple[Tensor, Tensor]:
         doubt, addition = (each.float() for each in self.mend(*self._warped(self.small_image)))
         # A view that has hardly moved needs no mending, whatever the networks say.
@@ -69,11 +74,13 @@ class StereoView:
         return resize(moved * doubt, self.image.shape[2:]), resize(moved * doubt * addition, self.image.shape[2:])
 
     @cached_property
+    @with_kernels
     def warped_bgr(self) -> np.ndarray:
         """Before the refiner."""
         return to_pixels(self._rightward(self._large[0])[0])
 
     @cached_property
+    @with_kernels
     def right_bgr(self) -> np.ndarray:
         return to_pixels(self._rightward(self._large[0] + self._mended[1])[0])
 
@@ -92,16 +99,17 @@ def _unmended(warped: Tensor, _disparity_px: Tensor, _seen: Tensor) -> tuple[Ten
 class StereoViewStage:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self.device = choose_device(settings.device)
+        runtime = Runtime(settings)
+        self.device, self.kernels = runtime.device, runtime.kernels
         self.baseline_m = settings.baseline
         self._predictor: Callable[[Tensor], Tensor] | None = None
         self._mend: Mend = _unmended
         if settings.networks:
-            runtime = Runtime(settings)
             network = runtime.load(StereoNetwork)
             self._predictor, self._mend = runtime.compiled(network.predictor), runtime.compiled(network.mender)
 
     @torch.inference_mode()
+    @with_kernels
     def __call__(self, frame: Frame) -> StereoView:
         settings, (rows, columns) = self._settings, input_shape(frame.camera)
         image, small = to_planes(frame.bgr, self.device)[None], frame.camera.resized(columns, rows)
@@ -110,4 +118,4 @@ class StereoViewStage:
             inverse_depth = self._predictor(small_image).float().exp() / small.fx
         else:
             inverse_depth = flat_world(small, settings.camera_height, settings.camera_pitch, self.device)[None, None]
-        return StereoView(frame, self.baseline_m, image, small_image, inverse_depth, self._mend)
+        return StereoView(frame, self.baseline_m, image, small_image, inverse_depth, self._mend, self.kernels)

@@ -1,9 +1,12 @@
-"""The aggregator works on two strips of the wide working grid: each side, with some of the observed view.
+"""The aggregator works on two strips of the wide view: each side, with some of the observed view.
 
 The right strip is mirrored. Both then have their side on the left, and are handled as a batch of two.
+Keyframes are weighed on a strip's cells, colour is mended on its pixels, which are half a cell wide, and the
+picture is painted on its canvas, at the camera's own resolution.
 """
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 import torch
 from torch import Tensor
@@ -11,9 +14,9 @@ from torch import Tensor
 from fov_extrapolation_ros.geometry.camera import Camera
 from fov_extrapolation_ros.geometry.sampling import pixel_grid
 from fov_extrapolation_ros.models.aggregator import STRIDE
-from fov_extrapolation_ros.stages.scene import WORKING_ROWS, working
+from fov_extrapolation_ros.stages.scene import WORKING_ROWS, cells
 
-_LEAST_CONTEXT = 24
+_LEAST_CONTEXT = 24  # pixels
 
 
 @dataclass(frozen=True)
@@ -27,38 +30,56 @@ class Strips:
         return (self.wide.width - self.narrow.width) // 2
 
     @property
-    def _grid_columns(self) -> int:
-        return working(self.wide).width
+    def cell_px(self) -> float:
+        """Full-size columns of one cell."""
+        return self.wide.width / cells(self.wide).width
 
     @property
     def shape(self) -> tuple[int, int]:
-        needed = self.margin * self._grid_columns // self.wide.width + _LEAST_CONTEXT
+        needed = int(2 * self.margin / self.cell_px) + _LEAST_CONTEXT
         return WORKING_ROWS, -(-needed // STRIDE) * STRIDE
 
     @property
-    def _share(self) -> float:
-        """Of the wide frame's width that a strip covers."""
-        return self.shape[1] / self._grid_columns
+    def cell_shape(self) -> tuple[int, int]:
+        return self.shape[0] // 2, self.shape[1] // 2
+
+    @property
+    def canvas_shape(self) -> tuple[int, int]:
+        return self.wide.height, round(self.cell_shape[1] * self.cell_px)
 
     def cut(self, maps: Tensor) -> Tensor:
-        """(..., H, W) on the wide working grid to (2, ..., H, S)."""
-        if self.shape[1] > maps.shape[-1]:
-            columns = torch.arange(self.shape[1], device=maps.device).clamp(max=maps.shape[-1] - 1)
+        """(..., H, W) on the wide view's cells to (2, ..., H, S)."""
+        count = self.cell_shape[1]
+        if count > maps.shape[-1]:
+            columns = torch.arange(count, device=maps.device).clamp(max=maps.shape[-1] - 1)
             return torch.stack([maps[..., columns], maps.flip(-1)[..., columns]])
-        return torch.stack([maps[..., : self.shape[1]], maps[..., -self.shape[1] :].flip(-1)])
+        return torch.stack([maps[..., :count], maps[..., -count:].flip(-1)])
 
     def in_narrow(self, device: torch.device) -> Tensor:
         """(2, 2, H, S): where the strips' pixels lie in the camera's own image, normalised."""
         columns, rows = pixel_grid(self.shape, device) + 0.5
-        across = (columns / self._grid_columns * self.wide.width - self.margin) / self.narrow.width
+        across = (columns * self.cell_px / 2 - self.margin) / self.narrow.width
         return torch.stack([torch.stack([x, rows / WORKING_ROWS]) for x in (across, 1 - across)])
 
     def in_strip(self, positions: Tensor) -> Tensor:
         """(2, ..., 2, H, S) positions in a wide frame, as positions in each side's own strip."""
         across, down = positions.unbind(-3)
-        return torch.stack([torch.stack([across[0], 1 - across[1]]) / self._share, down], -3)
+        share = self.cell_shape[1] / cells(self.wide).width
+        return torch.stack([torch.stack([across[0], 1 - across[1]]) / share, down], -3)
 
-    def side_grid(self, device: torch.device) -> Tensor:
-        """(2, H, margin): where a side's full-size pixels lie in its strip."""
-        columns, rows = pixel_grid((self.wide.height, self.margin), device) + 0.5
-        return torch.stack([columns / self.wide.width / self._share, rows / self.wide.height])
+    def joined(self, sides: Tensor, centre: Tensor) -> Tensor:
+        """The full-size wide map, from (2, h, s) on the strips' cells or pixels and the centre's working grid."""
+        sides = sides.to(centre.dtype).repeat_interleave(len(centre) // sides.shape[1], 1)
+        rows, columns = _nearest(self, sides.shape[2], centre.shape[1], centre.device)
+        return torch.cat([*sides, centre], 1).gather(1, columns.expand(len(centre), -1)).index_select(0, rows)
+
+
+@lru_cache(maxsize=8)
+def _nearest(strips: Strips, strip_columns: int, centre_columns: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    def indices(count: int, scale: float) -> Tensor:
+        return ((torch.arange(count, device=device) + 0.5) * scale).long()
+
+    side = indices(strips.margin, strip_columns / strips.cell_shape[1] / strips.cell_px)
+    centre = indices(strips.narrow.width, centre_columns / strips.narrow.width)
+    columns = torch.cat([side, 2 * strip_columns + centre, strip_columns + side.flip(0)])
+    return indices(strips.wide.height, WORKING_ROWS / strips.wide.height), columns

@@ -4,20 +4,21 @@ Training and the aggregator both call this. Maps are (B, C, H, S) on the strips.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from fov_extrapolation_ros.geometry.sampling import box_blur, inside, sample
-from fov_extrapolation_ros.labels import FIRST_MOVABLE, UNKNOWN_LABEL, Label
-from fov_extrapolation_ros.models.aggregator import CANDIDATES, HIDDEN, AggregatorNetwork
-from fov_extrapolation_ros.stages.blending import Blend, Sides, blend, recalled_labels, weights_of
-from fov_extrapolation_ros.stages.propagation import Past, Present, geometric_scores, read
+from fov_extrapolation_ros.geometry.sampling import box_blur, inside, reduced, resize, sample
+from fov_extrapolation_ros.labels import Label, is_movable
+from fov_extrapolation_ros.models.aggregator import HIDDEN, AggregatorNetwork
+from fov_extrapolation_ros.stages import cues
+from fov_extrapolation_ros.stages.blending import Sides, blend
+from fov_extrapolation_ros.stages.propagation import Layers, Past, Present, geometric_scores, read
+from fov_extrapolation_ros.stages.strips import Strips
 
-_TYPICAL_LOG_INVERSE_DEPTH = -2.5
+_MOST_RECALLED = (0.3, 0.8)  # of the two previous outputs, oldest first
 
 
 @dataclass(frozen=True)
@@ -28,28 +29,32 @@ class Earlier:
     hidden: Tensor
 
     @classmethod
-    def none(cls, like: Tensor) -> "Earlier":
-        count, (height, width) = len(like), like.shape[-2:]
-        return cls(like.new_zeros(count, 4, height, width), like.new_zeros(count, HIDDEN, height // 8, width // 8))
+    def none(cls, now: Present) -> "Earlier":
+        count, _, height, width = now.pixel_positions.shape
+        zeros = now.values.new_zeros
+        return cls(zeros(count, 4, height, width), zeros(count, HIDDEN, height // 8, width // 8))
 
 
 @dataclass(frozen=True)
 class Synthesis:
     sides: Sides
-    label_logits: Tensor  # at half size
+    label_logits: Tensor
     kept: Earlier
 
 
-def _reduced(maps: Tensor, factor: int) -> Tensor:
-    return (
-        F.avg_pool2d(maps.flatten(0, -4), factor).unflatten(0, maps.shape[:-3])
-        if maps.dim() > 4
-        else F.avg_pool2d(maps, factor)
-    )
-
-
-def _enlarged(maps: Tensor, like: Tensor) -> Tensor:
-    return F.interpolate(maps.float(), like.shape[-2:], mode="bilinear")
+def _mixed(
+    colour: Tensor, reflection: Tensor, detail: Tensor, before: list[Tensor], shares: list[Tensor]
+) -> tuple[Tensor, Tensor]:
+    """The mended colour, and the share of the keyframes in it, which keeps their full-size detail."""
+    soften, smear, reflect, *recall, texture = shares
+    soft_reflection = box_blur(reflection, 2)
+    result = torch.addcmul(colour + detail, texture, reflection - soft_reflection)
+    for share, target in ((soften, box_blur(colour, 1)), (smear, box_blur(colour, 5)), (reflect, soft_reflection)):
+        result = torch.addcmul(result, share, target - colour)
+    # These shares stay below 1, so that a long wait cannot amplify anything.
+    for most, share, picture in zip(_MOST_RECALLED, recall, before, strict=True):
+        result = torch.lerp(result, picture[:, :3], most * torch.sigmoid(5 * share - 3) * picture[:, 3:].sign())
+    return result, (1 - soften - smear - reflect).clamp(0, 1.2)
 
 
 class Synthesiser:
@@ -59,57 +64,59 @@ class Synthesiser:
             compiled, (network.pyramid, network.attention, network.generator)
         )
 
-    def encode(self, colour: Tensor) -> tuple[Tensor, ...]:
-        return tuple(each.float() for each in self._pyramid(colour))
+    def encoded(self, layers: Layers) -> Layers:
+        kinds = is_movable(layers.labels), layers.labels == Label.SKY
+        features = self._pyramid(torch.cat([layers.smooth[:, :, :3], *kinds], 2).flatten(0, 1))
+        return replace(layers, features=tuple(each.float().unflatten(0, layers.labels.shape[:2]) for each in features))
 
-    def __call__(self, now: Present, past: Past, earlier: list[Earlier], in_earlier: Tensor) -> Synthesis:
+    def __call__(
+        self, now: Present, past: Past, earlier: list[Earlier], in_earlier: Tensor, strips: Strips
+    ) -> Synthesis:
         """`earlier` holds the two previous frames, oldest first, and `in_earlier` (B, 2, 2, H, S) positions in them."""
-        positions = [_reduced(past.positions, 2)]
-        positions += [_reduced(positions[0], 2), _reduced(positions[0], 4)]
-        pyramid = [read([each.features[n] for each in past.layers], at) for n, at in enumerate(positions)]
-        blended = blend(now, past, self._scores(now, past, pyramid[1]))
-        colour, observed = blended.values[:, :3], now.observed[:, None]
-        features = []
-        for n, factor in enumerate((2, 4, 8)):
-            recalled = (_reduced(blended.weights, factor)[:, :, None] * pyramid[n]).sum(1)
-            present = sample(now.layers.features[n], _reduced(now.positions, factor))
-            features.append(torch.lerp(recalled, present, _reduced(observed.float(), factor)))
+        pyramid = [read(maps, reduced(past.positions, 2 << n)) for n, maps in enumerate(past.layers.features)]
+        blended = blend(now, past, self._scores(now, past, pyramid[0]))
+        features = [cues.features(now, blended, level, recalled) for level, recalled in enumerate(pyramid)]
+        canvas = blended.painted(now, past, strips)
+        painted, observed = resize(canvas, strips.shape), inside(now.pixel_positions)[:, None]
+        own = read(now.colour, cues.reflected(now.pixel_positions)[:, None])[:, 0]
+        colour = own.where(observed, painted)
+        # A reflection lends texture to what was never seen. It must not show a second copy of a person or a car.
+        own = torch.lerp(own, colour, resize(cues.reflected_movers(now), strips.shape))
 
         if not self._network.architecture["recurrence"]:
-            earlier = [Earlier.none(colour)] * 2
-        before = read([each.picture for each in earlier], in_earlier) * inside(in_earlier)[:, :, None]
-        hidden = sample(earlier[1].hidden, _reduced(in_earlier[:, 1], 8))
-        mirrored = sample(now.layers.smooth[:, :3], 1 - (1 - now.positions.abs() % 2).abs())
-        previous = [each[:, :3].where(each[:, 3:] > 0, colour) for each in before.unbind(1)]
-        candidates = torch.stack([box_blur(colour, 1), box_blur(colour, 5), mirrored, *previous], 1) - colour[:, None]
+            earlier = [Earlier.none(now)] * 2
+        places = resize(in_earlier, strips.shape).unbind(1)
+        before = [sample(each.picture, at) * inside(at)[:, None] for each, at in zip(earlier, places, strict=True)]
+        hidden = sample(earlier[1].hidden, reduced(in_earlier[:, 1], 4))
+        changes = [(each[:, :3] - colour) * each[:, 3:].sign() for each in before]
 
-        labels = now.labels.where(now.observed, recalled_labels(past, blended))[:, None, ::2, ::2]
-        one_hot = (labels == torch.arange(len(Label), device=labels.device)[:, None, None]).float()
-        cues = torch.cat(
-            [*_pixel_cues(now, past, blended), 4 * candidates[:, 2:].flatten(1, 2), 3 * before[:, :, 3]], 1
-        )
+        label_votes, by_keyframes = cues.label_votes(now, past, blended), cues.depth_by_keyframes(past, blended)
         detail, smooth, logits, hidden = self._generator(
-            cues, torch.cat([features[0], one_hot], 1), features[1], torch.cat([features[2], hidden], 1)
+            torch.cat([colour - 0.5, own - 0.5, *changes, *(each[:, 3:] for each in before)], 1),
+            cues.of_cells(now, past, blended, by_keyframes),
+            torch.cat([features[0], label_votes], 1),
+            torch.cat([features[1], hidden], 1),
+            features[2],
         )
-        smooth, logits = _enlarged(smooth, colour), logits.float() + 3 * one_hot
-        shares, (doubt, nearer, depth_doubt) = smooth[:, :CANDIDATES].tanh(), smooth[:, CANDIDATES:].unbind(1)
+        logits = resize(logits.float(), strips.cell_shape) + cues.recalled_logits(past, blended)
+        nearer, to_keyframes, depth_doubt = smooth[:, -3:].unbind(1)
+        *shares, doubt = resize(smooth[:, :-3], strips.shape).split(1, 1)
 
-        result = (colour + (shares[:, :, None] * candidates).sum(1) + detail).where(~observed, colour)
-        # The keyframes keep the share that the candidates left, so that their full-size detail survives.
-        kept = (1 - shares.sum(1)).clamp(0, 1.5) * blended.remembered
-        root_error = torch.sigmoid(doubt - 1)
+        result, kept = _mixed(colour, own, detail[:, :3], before, shares)
+        result = colour.where(observed, result)
+        root_error = torch.sigmoid(2 * doubt + 5 * detail[:, 3:] - 1)
         colour_scale, depth_scale = self._network.calibration
         sides = Sides(
-            blended.weights * kept[:, None],
-            result - kept[:, None] * colour,
+            canvas,
+            torch.cat([result - kept * painted, kept], 1),
             blended.remembered,
             # Eq. 5 is least when U is the square root of the expected error.
-            root_error.square() * colour_scale,
-            blended.values[:, 3].detach() + nearer,
-            torch.exp(depth_doubt - 1.8) * depth_scale,
-            F.interpolate(logits.max(1, keepdim=True).indices.float(), colour.shape[-2:])[:, 0],
+            root_error[:, 0].square() * colour_scale,
+            blended.values[:, 3].detach() + nearer + to_keyframes * by_keyframes,
+            torch.exp(3 * depth_doubt - 1.8) * depth_scale,
+            logits.max(1).indices,
         )
-        picture = torch.cat([result.clamp(0, 1), root_error.where(~now.observed, 0.02)[:, None]], 1)
+        picture = torch.cat([result.clamp(0, 1), root_error.masked_fill(observed, 0.02)], 1)
         return Synthesis(sides, logits, Earlier(picture.detach(), hidden.float()))
 
     def _scores(self, now: Present, past: Past, features: Tensor) -> Tensor:
@@ -117,42 +124,8 @@ class Synthesiser:
         scores = geometric_scores(past)
         if not self._network.architecture["frame_attention"]:
             return scores
-        values, valid, labels = past.values[..., 1::2, 1::2], past.valid[..., 1::2, 1::2], past.labels[..., 1::2, 1::2]
-        own_scores = scores[..., 1::2, 1::2]
-        weights = weights_of(own_scores / 3, valid)
-        mean = (
-            (weights[:, :, None] * values).sum(1).where(~now.observed[:, None, 1::2, 1::2], now.values[..., 1::2, 1::2])
-        )
-        apart = values - mean[:, None]
-        cues = [
-            valid,
-            weights,
-            own_scores / 8,
-            5 * apart[:, :, :3].abs().mean(2),
-            3 * apart[:, :, 3].clamp(-1, 1),
-            values[:, :, 4],
-            (labels >= FIRST_MOVABLE) & (labels != UNKNOWN_LABEL),
-            labels == Label.SKY,
-            *(each[..., 1::2, 1::2].log1p() for each in (past.moving, past.stretch, past.drift_px, past.age)),
-        ]
-        coarse = _reduced(torch.stack([each.float() for each in cues], 2) * valid[:, :, None], 2)
-        learned = self._attention(torch.cat([coarse, features], 2), coarse[:, :, 1:2])
-        extra, sharpness = _enlarged(learned.flatten(1, 2), scores).unflatten(1, (-1, 2)).unbind(2)
+        known = cues.of_keyframes(now, past, scores)
+        learned = self._attention(torch.cat([known, features], 2), known[:, :, 1:2])
+        extra, sharpness = resize(learned.float(), scores.shape[-2:]).unbind(2)
         lead = scores.masked_fill(~past.valid, -99).amax(1, keepdim=True)
-        return (scores - lead).clamp(-30, 0) * (1 + sharpness.tanh()) + extra
-
-
-def _pixel_cues(now: Present, past: Past, blended: Blend) -> list[Tensor]:
-    values = blended.values
-    maps = [
-        now.observed.float(),
-        blended.remembered.float(),
-        values[:, 3] - _TYPICAL_LOG_INVERSE_DEPTH,
-        2 * values[:, 4].clamp(max=1),
-        blended.mean(past.moving),
-        blended.mean((past.stretch * (1 + past.drift_px)).log()) / 2,
-        5 * (blended.disagreement * past.valid).sum(1) / past.valid.sum(1).clamp(min=1),
-        2 * now.positions[:, 1] - 1,
-        2 * ((now.positions[:, 0] - 0.5).abs() - 0.5).clamp(max=0.5),
-    ]
-    return [4 * values[:, :3] - 2, torch.stack(maps, 1)]
+        return (scores - lead).clamp(-30, 30) * (1 + sharpness.tanh()) + extra

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -10,33 +11,29 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.utils.data import default_collate
 
-from fov_extrapolation_ros.geometry.camera import Camera
-from fov_extrapolation_ros.geometry.sampling import normalised, pixel_grid, resize, sample
+from fov_extrapolation_ros.geometry.sampling import inside, reduced, resize, sample
 from fov_extrapolation_ros.labels import UNKNOWN_LABEL, Label
 from fov_extrapolation_ros.models.aggregator import AggregatorNetwork
 from fov_extrapolation_ros.models.weights import Network
 from fov_extrapolation_ros.settings import Checked, setting
-from fov_extrapolation_ros.stages.blending import paint
+from fov_extrapolation_ros.stages.painting import mended
 from fov_extrapolation_ros.stages.propagation import Layers, Past, Present, propagate
 from fov_extrapolation_ros.stages.scene import Scene
-from fov_extrapolation_ros.stages.strips import Strips
 from fov_extrapolation_ros.stages.synthesis import Earlier, Synthesis, Synthesiser
 from fov_extrapolation_ros.training import losses
 from fov_extrapolation_ros.training.discriminator import Discriminator
-from fov_extrapolation_ros.training.episodes import LONGEST, MARGIN, POSITION_STEPS, WIDE_SHAPE, Episode
+from fov_extrapolation_ros.training.episodes import LONGEST, MARGIN, POSITION_STEPS, STRIPS, Episode
 from fov_extrapolation_ros.training.looks import Look, planes
 from fov_extrapolation_ros.training.perceptual import Perceptual
 from fov_extrapolation_ros.training.targets import Targets
 from fov_extrapolation_ros.training.task import Batch, Task
 
-_WIDE = Camera.from_hfov(*WIDE_SHAPE[::-1], 81)  # only its size matters
-_STRIPS = Strips(_WIDE.padded(-MARGIN), _WIDE)
-_PAINTED = (WIDE_SHAPE[0], _STRIPS.shape[1] * WIDE_SHAPE[0] // _STRIPS.shape[0])
+_STREAMS = 8  # of each loader. They take turns, so that neighbouring steps do not see the same street.
 
 
 @dataclass(frozen=True)
 class AggregatorRecipe(Checked):
-    episodes: int = setting(60, "Drives of up to 40 frames to work out; each takes about 30 MB of cache.", (1, 100_000))
+    episodes: int = setting(60, "Drives of up to 40 frames to work out; each takes about 25 MB of cache.", (1, 100_000))
     frame_attention: bool = setting(True, "False is the ablation without AFA: geometry's weights alone.")
     self_attention: bool = setting(True, "False is the ablation without GSA.")
     uncertainty: bool = setting(True, "False is the ablation in which uncertainty does not temper the loss.")
@@ -44,7 +41,7 @@ class AggregatorRecipe(Checked):
     recurrence: bool = setting(True, "False is the ablation without earlier outputs and temporal losses.")
     reconstruction: float = setting(0.3, "λ1, of Eq. 5.", (0.0, 100.0))
     perceptual: float = setting(2.0, "λ2, of the VGG loss.", (0.0, 100.0))
-    squared: float = setting(3.0, "Squared colour error, which keeps wild guesses rare.", (0.0, 100.0))
+    squared: float = setting(4.0, "Squared colour error, which keeps wild guesses rare.", (0.0, 100.0))
     structure: float = setting(0.4, "Eq. 8's error, mostly SSIM.", (0.0, 100.0))
     adversarial: float = setting(0.01, "Of each discriminator.", (0.0, 100.0))
     steadiness: float = setting(0.5, "Change from the previous frame that the truth does not have.", (0.0, 100.0))
@@ -55,7 +52,7 @@ class AggregatorRecipe(Checked):
 
 @dataclass
 class _Stream:
-    """What one loader's episodes have left on the device so far."""
+    """What one stream's episodes have left on the device so far."""
 
     frames: dict[str, Tensor]  # (batch, LONGEST, ...)
     look: Look
@@ -68,8 +65,8 @@ def _per_strip(values: Tensor) -> Tensor:
 
 
 class AggregatorTask(Task):
-    learning_rate = 1.5e-3
-    held_out_batches = LONGEST
+    learning_rate = 2e-3
+    held_out_batches = 16
 
     def __init__(
         self, network: AggregatorNetwork, episodes: list[list[Episode]], targets: Targets, recipe: AggregatorRecipe
@@ -95,7 +92,7 @@ class AggregatorTask(Task):
             self.network.calibration.copy_(torch.tensor(ratios).nan_to_num(1).clamp(0.5, 2))
 
     def batches(self, held_out: bool, size: int, random: np.random.Generator) -> Iterator[Batch]:
-        episodes, stream = self._episodes[held_out], int(random.integers(2**31))
+        episodes, first = self._episodes[held_out], int(random.integers(2**31))
 
         def frames() -> Iterator[dict[str, Any]]:
             # Cutting the first episode short keeps the places of a batch out of step.
@@ -103,58 +100,60 @@ class AggregatorTask(Task):
             while True:
                 episode = episodes[random.integers(len(episodes))]
                 for index, row in enumerate(np.load(episode.file, mmap_mode="r")[:length]):
-                    yield {name: np.array(row[name]) for name in row.dtype.names} | {
-                        "wide": episode.wide(index, self._targets)
-                    }
+                    seen = {"wide": episode.wide(index, self._targets), **episode.truth(index, self._targets)}
+                    yield seen | {name: np.array(row[name]) for name in row.dtype.names}
                 length = LONGEST
 
-        places = [frames() for _ in range(size)]
-        while episodes:
-            yield default_collate([next(each) for each in places]) | {"stream": stream}
+        streams = [[frames() for _ in range(size)] for _ in range(1 if held_out else _STREAMS)]
+        for number, places in cycle(enumerate(streams, first) if episodes else ()):
+            yield default_collate([next(each) for each in places]) | {"stream": number}
 
     def forward(self, batch: Batch, progress: float) -> tuple[dict[str, Tensor], list[Tensor]]:
         stream, synthesiser = self._advance(batch), Synthesiser(self.network)
-        halved = batch["positions"].flatten(0, 1) / POSITION_STEPS
-        positions = F.interpolate(halved.flatten(1, 2), scale_factor=2, mode="bilinear").unflatten(1, (-1, 2))
+        positions = batch["positions"].flatten(0, 1) / POSITION_STEPS
         now, past = self._propagated(batch, stream, synthesiser, positions[:, :-2])
 
         wide = stream.look.coloured(planes(batch["wide"]))
-        large_truth = torch.stack([wide, wide.flip(3)], 1)[..., : _PAINTED[1]].flatten(0, 1)
-        truth, has_earlier = resize(large_truth, _STRIPS.shape), _per_strip(batch["has_earlier"])[..., None, None, None]
+        large_truth = torch.stack([wide, wide.flip(3)], 1)[..., : STRIPS.canvas_shape[1]].flatten(0, 1)
+        truth, has_earlier = resize(large_truth, STRIPS.shape), _per_strip(batch["has_earlier"])[..., None, None, None]
         earlier = [
             Earlier(each.picture * has_earlier[:, n], each.hidden * has_earlier[:, n])
-            for n, each in enumerate(stream.earlier or [Earlier.none(truth)] * 2)
+            for n, each in enumerate(stream.earlier or [Earlier.none(now)] * 2)
         ]
-        result = synthesiser(now, past, earlier, positions[:, -2:])
-        # As in use, the sides are painted from larger keyframes, and the camera's own pixels stay.
-        painted = paint(result.sides, past, normalised(pixel_grid(_PAINTED, wide.device), _PAINTED))
-        large = torch.cat([painted[..., :MARGIN], large_truth[..., MARGIN:]], 3)
-        made, outside = resize(large, _STRIPS.shape), ~now.observed[:, None]
+        result = synthesiser(now, past, earlier, positions[:, -2:], STRIPS)
+        sides = mended(result.sides.canvas, result.sides.mending)
+        large = torch.cat([sides[..., :MARGIN], large_truth[..., MARGIN:]], 3)
+        made, outside = resize(large, STRIPS.shape), ~inside(now.pixel_positions)[:, None]
 
         terms = self._colour_terms(result, (made, truth), (large, large_truth), outside) | _scene_terms(
-            result, batch, outside[:, 0], self.network.calibration[1]
+            result, batch, ~now.observed, self.network.calibration[1]
         )
         if self._recipe.recurrence:
             truths = stream.truths or [truth] * 2
-            terms |= self._motion_terms(made, truth, earlier, truths, positions[:, -2:], has_earlier, outside)
+            in_earlier = resize(positions[:, -2:], STRIPS.shape)
+            terms |= self._motion_terms(made, truth, earlier, truths, in_earlier, has_earlier, outside)
             stream.earlier = [earlier[1], Earlier(result.kept.picture, result.kept.hidden.detach())]
             stream.truths = [truths[1], truth]
         return terms, [
             made,
             truth,
             3 * result.sides.uncertainty[:, None],
-            result.sides.log_inverse_depth[:, None] / 4 + 1.2,
+            resize(result.sides.log_inverse_depth[:, None], STRIPS.shape) / 4 + 1.2,
         ]
 
     def _advance(self, batch: Batch) -> _Stream:
         index, device = batch["index"], batch["index"].device
-        own = {"image": batch["wide"][:, :, MARGIN:-MARGIN], "depth": batch["depth"], "marks": batch["marks"]}
         fresh = Look.draw(len(index), device, self.training)
-        if batch["stream"] not in self._streams:
-            frames = {name: each.new_zeros(len(index), LONGEST, *each.shape[1:]) for name, each in own.items()}
-            self._streams[batch["stream"]] = _Stream(frames, fresh)
-        stream = self._streams[batch["stream"]]
+        stream = self._streams.setdefault(batch["stream"], _Stream({}, fresh))
         stream.look = fresh.where(index == 0, stream.look)
+        image = stream.look.coloured(planes(batch["wide"][:, :, MARGIN:-MARGIN]))
+        own = {
+            "image": (255 * image).round().byte().movedim(1, 3),
+            "colour": resize(image, batch["depth"].shape[-2:]).half(),
+            "depth": batch["depth"],
+            "marks": batch["marks"],
+        }
+        stream.frames = stream.frames or {n: x.new_zeros(len(index), LONGEST, *x.shape[1:]) for n, x in own.items()}
         for name, values in own.items():
             stream.frames[name][torch.arange(len(index), device=device), index] = values
         return stream
@@ -163,27 +162,24 @@ class AggregatorTask(Task):
         self, batch: Batch, stream: _Stream, synthesiser: Synthesiser, positions: Tensor
     ) -> tuple[Present, Past]:
         device = positions.device
-        wanted = torch.cat([batch["keyframes"], batch["index"][:, None]], 1).T
-        image, depth, marks = (
-            each[torch.arange(wanted.shape[1], device=device), wanted] for each in stream.frames.values()
+        wanted = torch.cat([batch["keyframes"], batch["index"][:, None]], 1)
+        image, colour, depth, marks = (
+            each[torch.arange(len(wanted), device=device)[:, None], wanted] for each in stream.frames.values()
         )
-        scene = Scene(*depth.float().unbind(2), *marks.unbind(2))
-        every = Layers.of(stream.look.coloured(planes(image)), scene)
-        features = [
-            each.unflatten(0, wanted.shape) for each in synthesiser.encode(every.smooth[:, :, :3].flatten(0, 1))
-        ]
-        maps = [
-            each.repeat_interleave(2, 1).unbind() for each in (every.image, every.smooth, every.discrete, *features)
-        ]
-        layers = [Layers(each[0], each[1], each[2], each[3:]) for each in zip(*maps, strict=True)]
-
-        now = Present.of(layers[-1], _STRIPS.in_narrow(device).repeat(wanted.shape[1], 1, 1, 1))
+        colour = colour.float()
+        every = synthesiser.encoded(Layers.of(reduced(colour, 2), Scene(*depth.float().unbind(2), *marks.unbind(2))))
+        keyframes, own = (
+            Layers(every.smooth[:, part], every.labels[:, part], tuple(each[:, part] for each in every.features))
+            for part in (slice(-1), slice(-1, None))
+        )
+        now = Present.of(own, colour[:, -1:], STRIPS.in_narrow(device).repeat(len(wanted), 1, 1, 1))
         bits = batch["valid"].flatten(0, 1)[..., None] >> torch.arange(7, -1, -1, device=device, dtype=torch.uint8)
         valid = (bits & 1).flatten(-2).bool()
         if not self._recipe.warping:
             positions, valid = now.positions[:, None].expand_as(positions), now.observed[:, None].expand_as(valid)
         return now, propagate(
-            layers[:-1],
+            image[:, :-1].unbind(1),
+            keyframes,
             batch["surface"].flatten(0, 1).float(),
             positions,
             valid,
@@ -199,16 +195,12 @@ class AggregatorTask(Task):
         expected = (result.sides.uncertainty / self.network.calibration[0])[:, None]
         error, root = (made - truth).abs().mean(1, keepdim=True), (expected + 1e-3).sqrt()
         tempered = error / root + root if recipe.uncertainty else 4 * error + error.detach() / root + root
-        # Judging at several sizes keeps the network from fitting its detail to one pixel grid.
-        rows = int(torch.randint(112, 152, ())) if self.training else _STRIPS.shape[0]
-        resized = [resize(each, (rows, rows * _PAINTED[1] // _PAINTED[0])) for each in large]
         with torch.autocast("cuda", enabled=False):
             structure = losses.masked_mean(losses.photometric_error(made, truth), outside)
-        judged = slice(0, None, 3 if self.training and not made.is_cuda else 1)  # VGG would take most of a CPU's time
-        distance, squared = (
-            self.perceptual(*(each[judged] for each in resized)).mean(),
-            losses.masked_mean((made - truth).square(), outside),
-        )
+        # Judging at several sizes keeps the network from fitting its detail to one pixel grid.
+        rows = int(torch.randint(116, 144, ())) if self.training else STRIPS.shape[0]
+        distance = self.perceptual.as_loss(*(resize(x, (rows, rows * x.shape[3] // x.shape[2])) for x in large))
+        squared = losses.masked_mean((made - truth).square(), outside)
         fooled, verdict = self.image_judge(made, truth, outside.float())
         return {
             "reconstruction": recipe.reconstruction * losses.masked_mean(tempered, outside),
@@ -256,7 +248,7 @@ def _scene_terms(result: Synthesis, batch: Batch, outside: Tensor, calibration: 
         "scale_invariant": 0.15 * losses.masked_mean((error - offset).abs(), known),
         "metres": 0.25 * losses.masked_mean(relative + 0.3 * error.abs(), known),
         "depth_error": 0.02 * losses.expected_error_loss(expected, relative, known),
-        "labels": 0.08 * losses.label_loss(result.label_logits, labels.where(outside, UNKNOWN_LABEL)),
+        "labels": 0.12 * losses.label_loss(result.label_logits, labels.where(outside, UNKNOWN_LABEL)),
         "depth_error_score": losses.masked_mean(relative, known),
         "depth_expected_score": losses.masked_mean(expected, known),
     }

@@ -1,7 +1,7 @@
 """Random windows on shots: the geometric half of augmentation."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
@@ -42,6 +42,11 @@ class Crop:
         camera = Camera(*shape[::-1], across * whole.fx, down * whole.fy, across * whole.cx + x, down * whole.cy + y)
         return cls(camera, np.array([[across, 0, x], [0, down, y]]))
 
+    def mirrored(self) -> "Crop":
+        last = self.camera.width - 1
+        affine = np.array([[-1, 0, last], [0, 1, 0]]) @ np.r_[self.affine, [[0, 0, 1]]]
+        return Crop(replace(self.camera, cx=last - self.camera.cx), affine)
+
     def _warp(self, values: np.ndarray, outside: float) -> np.ndarray:
         size = self.camera.width, self.camera.height
         return cv2.warpAffine(values, self.affine, size, flags=cv2.INTER_NEAREST, borderValue=(outside,))
@@ -73,7 +78,9 @@ class Lottery:
         places = [(c, n) for c, clip in enumerate(clips) for n, s in enumerate(clip.shots) if s.is_wanted and admit(s)]
         self._places = np.array(places, int).reshape(-1, 2)
         weights = [_RENDERED_WEIGHT if clip.is_rendered else _VIDEO_WEIGHT if clip.is_video else 1 for clip in clips]
-        self._ends = np.cumsum(np.array(weights, float)[self._places[:, 0]])
+        # Frames that lie apart do not repeat each other.
+        sparseness = [len(clip.shots) for clip in clips] / np.bincount(self._places[:, 0], None, len(clips)).clip(1)
+        self._ends = np.cumsum(np.minimum(weights * sparseness, 1)[self._places[:, 0]])
 
     def __len__(self) -> int:
         return len(self._places)

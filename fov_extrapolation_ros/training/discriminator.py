@@ -11,9 +11,9 @@ class Discriminator(nn.Module):
     def __init__(self, frames: int) -> None:
         super().__init__()
         self.layers = nn.Sequential()
-        for before, after in ((3 * frames + 1, 32), (32, 64), (64, 96)):
+        for before, after in ((3 * frames + 1, 16), (16, 32), (32, 48)):
             self.layers.extend([nn.Conv2d(before, after, 4, 2, 1), nn.LeakyReLU(0.2)])
-        self.layers.append(nn.Conv2d(96, 1, 3, padding=1))
+        self.layers.append(nn.Conv2d(48, 1, 3, padding=1))
 
     def forward(self, made: Tensor, real: Tensor, outside: Tensor) -> tuple[Tensor, Tensor]:
         """The generator's loss and the discriminator's. Each reaches only its own weights, so one step serves."""

@@ -1,20 +1,21 @@
 """The aggregator's training data: short drives through the real first stage, worked out once and kept on disk."""
 
 import hashlib
-from dataclasses import astuple, dataclass, replace
+from dataclasses import astuple, dataclass
 from functools import cache as remembered
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
-import torch.nn.functional as F
+from torch import Tensor
 
-from fov_extrapolation_ros.geometry.sampling import resize_nearest
+from fov_extrapolation_ros.geometry.camera import Camera
+from fov_extrapolation_ros.geometry.sampling import reduced, resize_nearest
 from fov_extrapolation_ros.inputs.frames import Frame, RobotPose
 from fov_extrapolation_ros.settings import Settings
 from fov_extrapolation_ros.stages.depth_pose import DepthPose, DepthPoseStage
-from fov_extrapolation_ros.stages.scene import working
+from fov_extrapolation_ros.stages.scene import cells, working
 from fov_extrapolation_ros.stages.strips import Strips
 from fov_extrapolation_ros.staging import new_file
 from fov_extrapolation_ros.training import cache
@@ -28,6 +29,8 @@ MARGIN = WIDE_SHAPE[1] // 4
 LONGEST = 40
 KEYFRAMES = Settings.max_keyframes
 POSITION_STEPS = 16383
+_WIDE = Camera.from_hfov(*WIDE_SHAPE[::-1], 81)  # only its size matters
+STRIPS = Strips(_WIDE.padded(-MARGIN), _WIDE)
 _MIRROR = np.diag([-1.0, 1, 1, 1])
 
 
@@ -40,9 +43,20 @@ class Episode:
     def wide(self, index: int, targets: Targets) -> np.ndarray:
         return self.crop.image(targets.image(self.shots[index]))
 
+    def truth(self, index: int, targets: Targets) -> dict[str, Tensor]:
+        """On the strips' cells."""
+        shot, crop = self.shots[index], self.crop
+        maps = [crop.parallax(targets.measured_parallax(shot)), crop.parallax(targets.taught_parallax(shot))]
+        measured, taught, labels = (
+            STRIPS.cut(resize_nearest(torch.tensor(each), cells(_WIDE).shape))
+            for each in (*maps, crop.labels(targets.labels(shot)))
+        )
+        inverse_depth = parallax_target(measured, taught, labels)[:, 0] / crop.camera.fx
+        return {"true_inverse_depth": inverse_depth, "true_labels": labels}
+
 
 def draw_episodes(clips: list[Clip], count: int, seed: int, folder: Path, varied: bool) -> list[Episode]:
-    """`count` from video, and a single picture for each ten of their frames, to learn what was never seen."""
+    """`count` from video, and a single picture for each eight of their frames, to learn what was never seen."""
     random, episodes = np.random.default_rng(seed), []
     videos, anything = Lottery([clip for clip in clips if clip.is_video and len(clip.shots) > 1]), Lottery(clips)
     for _ in range(count if videos else 0):
@@ -52,7 +66,7 @@ def draw_episodes(clips: list[Clip], count: int, seed: int, folder: Path, varied
         episodes.append(
             _episode(clip.shots[start + random.integers(stride) :: stride][:LONGEST], random, folder, varied)
         )
-    for _ in range(sum(len(each.shots) for each in episodes) // 10):
+    for _ in range(sum(len(each.shots) for each in episodes) // 8):
         clip, place = anything.draw(random)
         episodes.append(_episode(clip.shots[place : place + 1], random, folder, varied))
     return [each for each in episodes if each.shots]
@@ -64,9 +78,7 @@ def _episode(shots: list[Shot], random: np.random.Generator, folder: Path, varie
     zoom = max(rows / whole.height, columns / whole.width)
     zoom *= np.exp(random.uniform(0, 0.35)) if varied and random.random() < 0.6 else 1
     crop = Crop.placed(whole, WIDE_SHAPE, zoom, zoom, random.random(), random.random())
-    if random.random() < 0.5:
-        affine = np.array([[-1, 0, columns - 1], [0, 1, 0]]) @ np.r_[crop.affine, [[0, 0, 1]]]
-        crop = Crop(replace(crop.camera, cx=columns - 1 - crop.camera.cx), affine)
+    crop = crop.mirrored() if random.random() < 0.5 else crop
     name = hashlib.sha1(f"{[shot.key for shot in shots]}{crop.affine}".encode()).hexdigest()[:20]
     return Episode(shots, crop, folder / f"{name}.npy")
 
@@ -78,7 +90,7 @@ def record(episodes: list[Episode], weights: Path, targets: Targets, workers: in
 
 @remembered
 def _stage(weights: Path) -> DepthPoseStage:
-    return DepthPoseStage(Settings(device="cpu", backend="eager", weights=str(weights)))
+    return DepthPoseStage(Settings(device="cpu", weights=str(weights)))
 
 
 def _record(weights: Path, targets: Targets, episode: Episode) -> None:
@@ -91,7 +103,7 @@ def _record(weights: Path, targets: Targets, episode: Episode) -> None:
         narrow = np.ascontiguousarray(episode.wide(index, targets)[:, MARGIN:-MARGIN])
         robot = None if pose is None else RobotPose("odom", "camera", pose, np.eye(4))
         result = stage(Frame(index, "camera", narrow, crop.camera.padded(-MARGIN), robot))
-        rows.append(_geometry(result) | _truth(result, shot, crop, targets))
+        rows.append(_geometry(result))
     table = np.zeros(len(rows), [(name, values.dtype, values.shape) for name, values in rows[0].items()])
     for name in rows[0]:
         table[name] = [row[name] for row in rows]
@@ -100,21 +112,20 @@ def _record(weights: Path, targets: Targets, episode: Episode) -> None:
 
 
 def _geometry(result: DepthPose) -> dict[str, np.ndarray]:
-    """Positions are kept at half size, where their depth was found. A keyframe is named by its frame's index."""
+    """A keyframe is named by its frame's index."""
     coordinates, scene = result.coordinates, result.scene
-    strips, count = Strips(coordinates.narrow, coordinates.wide), len(coordinates.keyframes)
-    positions = strips.in_narrow(torch.device("cpu"))[:, None].repeat(1, KEYFRAMES + 2, 1, 1, 1)
-    valid = torch.zeros(2, KEYFRAMES, *strips.shape, dtype=torch.bool)
+    strips, count = STRIPS, len(coordinates.keyframes)
+    positions = reduced(strips.in_narrow(torch.device("cpu")), 2)[:, None].repeat(1, KEYFRAMES + 2, 1, 1, 1)
+    valid = torch.zeros(2, KEYFRAMES, *strips.cell_shape, dtype=torch.bool)
     poses, frames = np.tile(np.eye(4, dtype=np.float32), (KEYFRAMES, 1, 1)), np.full(KEYFRAMES, coordinates.stamp_ns)
     for n, warp in enumerate(coordinates.keyframes):
         positions[:, n], valid[:, n] = strips.cut(warp.positions), strips.cut(warp.valid)
         poses[n], frames[n] = warp.wide_from_source, warp.stamp_ns
     for back, warp in enumerate(reversed(coordinates.previous_wide), 1):
         positions[:, -back] = strips.in_strip(strips.cut(warp.positions))
-    halved = F.avg_pool2d(positions.flatten(0, 1), 2).unflatten(0, (2, -1))
     return {
         "index": np.array(coordinates.stamp_ns),
-        "positions": (halved.clamp(-2, 2) * POSITION_STEPS).round().short().numpy(),
+        "positions": (positions.clamp(-2, 2) * POSITION_STEPS).round().short().numpy(),
         "valid": np.packbits(valid.numpy(), -1),
         "surface": strips.cut(coordinates.surface).log().half().numpy(),
         "poses": poses,
@@ -123,17 +134,4 @@ def _geometry(result: DepthPose) -> dict[str, np.ndarray]:
         "intrinsics": np.array(astuple(working(coordinates.narrow))[2:], np.float32),
         "depth": torch.stack([scene.inverse_depth, scene.depth_error]).half().numpy(),
         "marks": torch.stack([scene.labels, scene.moving.byte()]).numpy(),
-    }
-
-
-def _truth(result: DepthPose, shot: Shot, crop: Crop, targets: Targets) -> dict[str, np.ndarray]:
-    measured, taught = (
-        torch.tensor(crop.parallax(read(shot))) for read in (targets.measured_parallax, targets.taught_parallax)
-    )
-    labels = torch.tensor(crop.labels(targets.labels(shot)))
-    inverse_depth = parallax_target(measured[None], taught[None], labels[None])[0, 0] / crop.camera.fx
-    strips, shape = Strips(result.frame.camera, result.wide), working(result.wide).shape
-    return {
-        "true_inverse_depth": strips.cut(resize_nearest(inverse_depth, shape)).half().numpy(),
-        "true_labels": strips.cut(resize_nearest(labels, shape)).numpy(),
     }

@@ -4,6 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from fov_extrapolation_ros.geometry.sampling import box_blur
 from fov_extrapolation_ros.labels import UNKNOWN_LABEL, Label
 
 SKY_PARALLAX = 1.0
@@ -29,16 +30,21 @@ def label_loss(logits: Tensor, labels: Tensor) -> Tensor:
 
 
 def parallax_target(measured: Tensor, taught: Tensor, labels: Tensor) -> Tensor:
-    """(N, 1, H, W) from (N, H, W) maps; 0 where unknown. A match that the teacher contradicts is an outlier."""
-    is_sound = (measured > 0) & ((taught == 0) | ((measured - taught).abs() < 0.15 * taught + 1))
-    return measured.where(is_sound, taught).masked_fill(labels == Label.SKY, SKY_PARALLAX)[:, None]
+    """(N, 1, H, W) from (N, H, W) maps; 0 where unknown. A match far from the teacher's value is an outlier.
+
+    The teacher fills the gaps, scaled to the matches round them so that it leaves no steps.
+    """
+    is_sound = (measured > 0) & ((taught == 0) | ((measured - taught).abs() < 0.4 * taught + 1))
+    near_measured, near_taught = box_blur(torch.stack([measured, taught]) * is_sound, 8) + 0.02 * taught + 1e-3
+    filled = measured.where(is_sound, taught * (near_measured / near_taught).clamp(0.6, 1.5))
+    return filled.masked_fill(labels == Label.SKY, SKY_PARALLAX)[:, None]
 
 
 def parallax_loss(log_parallax: Tensor, target: Tensor) -> Tensor:
     """The error in the log, and in its steps at three scales, which sharpens edges and flattens surfaces."""
     error = (log_parallax.exp() + _SOFTENING_PX).log() - (target + _SOFTENING_PX).log()
     loss = masked_mean(error.abs(), target > 0)
-    for stride in (2, 4, 8):
+    for stride in (1, 2, 4):
         coarse, known = error[..., ::stride, ::stride], target[..., ::stride, ::stride] > 0
         pairs = known[..., 1:] & known[..., :-1], known[..., 1:, :] & known[..., :-1, :]
         for step, both in zip(gradients(coarse), pairs, strict=True):

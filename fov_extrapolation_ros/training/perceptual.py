@@ -9,6 +9,7 @@ from fov_extrapolation_ros.models.mobilenet import imagenet_input
 from fov_extrapolation_ros.training import pretrained
 
 _BLOCKS = ((64, 64), (128, 128), (256, 256, 256), (512, 512, 512), (512, 512, 512))
+_WINDOWS, _WINDOW = 4, (64, 96)
 
 
 class Perceptual(nn.Module):
@@ -45,3 +46,18 @@ class Perceptual(nn.Module):
             a, b = (x * torch.rsqrt(x.float().square().sum(1, keepdim=True) + 1e-10) for x in pair)
             distance = distance + (weights * (a - b).square()).sum(1).mean((1, 2))
         return distance
+
+    def as_loss(self, bgr: Tensor, truth: Tensor) -> Tensor:
+        """The mean distance. On a CPU, where VGG would take most of a step, it is that of a few windows."""
+        if bgr.is_cuda:
+            return self.forward(bgr, truth).mean()
+        random, (height, width) = None if self.training else torch.Generator().manual_seed(0), _WINDOW
+        chosen = torch.randperm(max(_WINDOWS, len(bgr)), generator=random)[:_WINDOWS] % len(bgr)
+        # The clamp gives the edges their due.
+        shares = (1.6 * torch.rand(_WINDOWS, 2, generator=random) - 0.3).clamp(0, 1)
+        corners = (shares * (torch.tensor(bgr.shape[2:]) - torch.tensor(_WINDOW))).long().tolist()
+        made, true = (
+            torch.stack([each[n, :, y : y + height, x : x + width] for n, (y, x) in zip(chosen, corners, strict=True)])
+            for each in (bgr, truth)
+        )
+        return self.forward(made, true).mean()

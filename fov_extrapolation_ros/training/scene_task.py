@@ -16,23 +16,28 @@ from fov_extrapolation_ros.models.weights import Network
 from fov_extrapolation_ros.training import losses
 from fov_extrapolation_ros.training.crops import Crop, Lottery
 from fov_extrapolation_ros.training.looks import Look, planes
+from fov_extrapolation_ros.training.pasting import with_pasted_things
 from fov_extrapolation_ros.training.reprojection import rays_of, reprojection_loss
 from fov_extrapolation_ros.training.shots import Clip
 from fov_extrapolation_ros.training.targets import WINDOW, Targets
 from fov_extrapolation_ros.training.task import Batch, Task, in_float32, independent_batches
 
 _SMOOTHNESS = 0.001
+_NEW_POSE_RATE = 2e-3
 _RADIANS_TO_METRES = 20.0  # a typical depth, which makes errors of rotation and of translation comparable
 
 
 class SupervisedTask(Task):
     """Labels and parallax, from people, stereo matching or a teacher. It serves the teacher and its pupil."""
 
+    labelled_share = 0.25  # of the samples, drawn from the pictures with people's labels alone
+    pastes = True
+
     def __init__(self, network: Network, clips: tuple[list[Clip], list[Clip]], targets: Targets, is_new: bool) -> None:
         super().__init__()
         self.network, self._targets = network, targets
         self.learning_rate = 2e-3 if is_new else 5e-4
-        self._lotteries = [Lottery(part, lambda s: bool(targets.teacher or s.labels or s.partner)) for part in clips]
+        self._lotteries = [Lottery(part, targets.knows) for part in clips]
         self._labelled = [Lottery(part, lambda s: bool(s.labels and not s.parallax)) for part in clips]
         self.believes_teachers_depth = True
 
@@ -41,36 +46,43 @@ class SupervisedTask(Task):
         return [self.network]
 
     def rate_share(self, parameter_name: str) -> float:
-        if not parameter_name.startswith("network.encoder"):
-            return 1.0
-        return 0.02 if self.network.name == "teacher" else 0.5
+        return 0.5 if parameter_name.startswith("network.encoder") else 1.0
 
     def batches(self, held_out: bool, size: int, random: np.random.Generator) -> Iterator[Batch]:
         def draw() -> dict[str, Any]:
             labelled = self._labelled[held_out]
-            clip, place = (labelled if labelled and random.random() < 0.2 else self._lotteries[held_out]).draw(random)
-            return self.sample(clip, place, Crop.draw(clip.shots[place], WINDOW, random, not held_out))
+            lottery = labelled if labelled and random.random() < self.labelled_share else self._lotteries[held_out]
+            return self.sample(*lottery.draw(random), random, not held_out)
 
         return independent_batches(draw, size) if self._lotteries[held_out] else iter(())
 
-    def sample(self, clip: Clip, place: int, crop: Crop) -> dict[str, Any]:
-        return dict(crop.supervised(clip.shots[place], self._targets))
+    def sample(self, clip: Clip, place: int, random: np.random.Generator, varied: bool) -> dict[str, Any]:
+        shot = clip.shots[place]
+        return dict(Crop.draw(shot, WINDOW, random, varied).supervised(shot, self._targets))
+
+    def predict(self, image: Tensor, batch: Batch, look: Look) -> list[Tensor]:
+        return [look.mirrored(each.float()) for each in self.network(look.mirrored(look.noisy(image)))]
 
     def forward(self, batch: Batch, progress: float) -> tuple[dict[str, Tensor], list[Tensor]]:
         return self.supervise(batch, Look.draw(len(batch["image"]), batch["image"].device, self.training))[:2]
 
-    def supervise(self, batch: Batch, look: Look) -> tuple[dict[str, Tensor], list[Tensor], Tensor, Tensor]:
-        """Also returns the log parallax and its expected error."""
-        image, labels = planes(batch["image"]), batch["labels"]
-        outputs = self.network(look.mirrored(look.noisy(image)))
-        log_parallax, expected, logits = (look.mirrored(each.float()) for each in outputs)
-        log_parallax, expected = (F.interpolate(x, WINDOW, mode="bilinear") for x in (log_parallax, expected))
-        predicted = F.interpolate(logits.argmax(1, keepdim=True).float(), WINDOW)[:, 0]
+    def supervise(self, batch: Batch, look: Look) -> tuple[dict[str, Tensor], list[Tensor], Tensor]:
+        """Also returns the log parallax."""
+        if self.training and self.pastes and self.believes_teachers_depth:
+            # A picture that other views are matched against must stay as it is.
+            is_alone = ~batch["present"].any(1) if "present" in batch else torch.ones_like(look.is_mirrored[:, 0, 0, 0])
+            batch = with_pasted_things(batch, is_alone)
+        image = planes(batch["image"])
+        log_parallax, expected, logits = self.predict(image, batch, look)
+        # The outputs are half size. Any one of a cell's four pixels stands for it.
+        row, column = torch.randint(2, (2,)).tolist() if self.training else (0, 0)
+        labels, measured, taught = (batch[name][:, row::2, column::2] for name in ("labels", "measured", "taught"))
+        predicted = logits.max(1).indices
         # Sky cannot be matched, so where nobody has labelled it, the network's own opinion stands in.
         sky = labels.where(labels != UNKNOWN_LABEL, (predicted == Label.SKY) * Label.SKY.value)
-        target = losses.parallax_target(batch["measured"], batch["taught"] * self.believes_teachers_depth, sky)
+        target = losses.parallax_target(measured, taught * self.believes_teachers_depth, sky)
         error, solid = (log_parallax - target.clamp(min=0.1).log()).abs(), (target > 0) & (sky != Label.SKY)[:, None]
-        measured = batch["measured"][:, None]
+        measured = measured[:, None]
         terms = {
             "labels": 0.5 * losses.label_loss(logits, labels),
             "parallax": 2 * losses.parallax_loss(log_parallax, target),
@@ -79,13 +91,13 @@ class SupervisedTask(Task):
             "labels_score": losses.masked_mean(predicted == labels, labels != UNKNOWN_LABEL),
         }
         pictures = [
-            image,
+            image[..., ::2, ::2],
             log_parallax / 5,
             target.clamp(min=1).log() / 5,
             3 * expected,
             predicted[:, None] / len(Label),
         ]
-        return terms, pictures, log_parallax, expected
+        return terms, pictures, log_parallax
 
 
 class MotionTask(SupervisedTask):
@@ -100,20 +112,18 @@ class MotionTask(SupervisedTask):
         adapts: bool,
     ) -> None:
         """When it `adapts`, the teacher is the network's own start, whose depth is what needs mending."""
-        super().__init__(network, clips, targets, is_new=not adapts)
+        super().__init__(network, clips, targets, is_new=False)
         self.pose, self._pose_is_new, self._adapts = pose or PoseNetwork(), pose is None, adapts
-        self.learning_rate, self.believes_teachers_depth = 3e-4 if adapts else 1.5e-3, not adapts
+        self.learning_rate, self.believes_teachers_depth = 3e-4, not adapts
 
     @property
     def networks(self) -> list[Network]:
         return [self.network, self.pose]
 
     def rate_share(self, parameter_name: str) -> float:
-        return (
-            6.0
-            if self._adapts and self._pose_is_new and parameter_name.startswith("pose")
-            else super().rate_share(parameter_name)
-        )
+        if self._pose_is_new and parameter_name.startswith("pose"):
+            return _NEW_POSE_RATE / self.learning_rate
+        return super().rate_share(parameter_name)
 
     def train(self, mode: bool = True) -> "MotionTask":
         super().train(mode)
@@ -123,8 +133,10 @@ class MotionTask(SupervisedTask):
                 layer.eval()
         return self
 
-    def sample(self, clip: Clip, place: int, crop: Crop) -> dict[str, Any]:
-        own, shot, targets = super().sample(clip, place, crop), clip.shots[place], self._targets
+    def sample(self, clip: Clip, place: int, random: np.random.Generator, varied: bool) -> dict[str, Any]:
+        shot, targets = clip.shots[place], self._targets
+        crop = Crop.draw(shot, WINDOW, random, varied)
+        own = crop.supervised(shot, targets)
         views, motions, present = [own["image"]] * 3, np.full((3, 6), np.nan, np.float32), np.zeros(3, bool)
         for slot, other in enumerate((place - 1, place + 1)):
             if clip.is_video and 0 <= other < len(clip.shots):
@@ -142,8 +154,8 @@ class MotionTask(SupervisedTask):
     def forward(self, batch: Batch, progress: float) -> tuple[dict[str, Tensor], list[Tensor]]:
         image, intrinsics = planes(batch["image"]), batch["intrinsics"]
         look = Look.draw(len(image), image.device, self.training)
-        terms, pictures, log_parallax, _ = self.supervise(batch, look)
-        inverse_depth = log_parallax.exp() / intrinsics[:, :1, None, None]
+        terms, pictures, log_parallax = self.supervise(batch, look)
+        inverse_depth = F.interpolate(log_parallax, WINDOW, mode="bilinear").exp() / intrinsics[:, :1, None, None]
         views, measured, present = (
             x.transpose(0, 1) for x in (planes(batch["views"]), batch["motions"], batch["present"])
         )

@@ -37,7 +37,7 @@ class StereoRecipe(Checked):
     confidence: float = setting(0.3, "λ8: V against the consistency. 0 is the no-confidence ablation.", (0.0, 100.0))
     matching: float = setting(0.5, "Parallax from semi-global matching and the teacher.", (0.0, 100.0))
     squared: float = setting(4.0, "Squared error of the final view, which keeps wild guesses rare.", (0.0, 100.0))
-    perceptual: float = setting(0.0, "LPIPS of the final view, against blur. It is slow on a CPU.", (0.0, 100.0))
+    perceptual: float = setting(0.5, "LPIPS of the final view, against blur.", (0.0, 100.0))
 
 
 class StereoTask(Task):
@@ -51,7 +51,7 @@ class StereoTask(Task):
         self._phases = [3] if recipe.end_to_end else [int(digit) for digit in str(recipe.phases)]
         self.perceptual = Perceptual() if 3 in self._phases and recipe.perceptual else None
         self.pairs = [Lottery(part, lambda shot: bool(shot.partner) and shot.baseline_m > 0) for part in clips]
-        self._any = [Lottery(part, lambda shot: bool(shot.partner or targets.teacher)) for part in clips]
+        self._any = [Lottery(part, lambda shot: bool(shot.partner) or targets.knows(shot)) for part in clips]
 
     @property
     def networks(self) -> list[Network]:
@@ -132,7 +132,7 @@ class StereoTask(Task):
             "final_psnr_score": _psnr(final, wanted),
         }
         if self.perceptual:
-            terms["perceptual"] = recipe.perceptual * self.perceptual(final[::2], wanted[::2]).mean()
+            terms["perceptual"] = recipe.perceptual * self.perceptual.as_loss(final, wanted)
         return terms, [*pictures, final, doubt, 1 - consistency]
 
     def _likeness(self, view: Tensor, wanted: Tensor) -> Tensor:

@@ -1,8 +1,7 @@
 """Supervision that is worked out before training: stereo matching, a teacher's predictions, and motion."""
 
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
 
@@ -14,6 +13,7 @@ from torch import Tensor
 from fov_extrapolation_ros.devices import to_array, to_planes
 from fov_extrapolation_ros.geometry.poses import invert
 from fov_extrapolation_ros.geometry.sampling import resize
+from fov_extrapolation_ros.geometry.tracking import find_corners
 from fov_extrapolation_ros.labels import UNKNOWN_LABEL
 from fov_extrapolation_ros.models.weights import Network, identity
 from fov_extrapolation_ros.recordings.images import read_image
@@ -23,26 +23,35 @@ from fov_extrapolation_ros.training import cache
 from fov_extrapolation_ros.training.layouts import read_labels
 from fov_extrapolation_ros.training.matching import match
 from fov_extrapolation_ros.training.shots import Clip, Shot
+from fov_extrapolation_ros.training.teacher import STRIDE, Teacher
+from fov_extrapolation_ros.training.tokens import make_tokens, read_tokens
 
 WINDOW = (192, 320)  # rows and columns of a training crop
 _NEAREST_M = 2.7
 _SURE_LABEL = 0.5
 _TAUGHT_DEPTH_ERROR = 0.15
+_TEACHERS_STRIDE = 4  # frames of a video
 
 
 @dataclass(frozen=True)
 class Targets:
-    """Reads and makes the cache's files. `teacher` tells one teacher's predictions from another's."""
+    """Reads and makes the cache's files. A picture's predictions are those of the first teacher that has any."""
 
     folder: Path
-    teacher: str = ""
-
-    @classmethod
-    def of(cls, folder: Path, teacher: Network | None) -> "Targets":
-        return cls(folder, identity(teacher) if teacher else "")
+    teachers: tuple[str, ...] = ()
 
     def _path(self, kind: str, shot: Shot, suffix: str = "png") -> Path:
-        return self.folder / (kind if kind == "matched" else f"{kind}-{self.teacher}") / f"{shot.key}.{suffix}"
+        return self.folder / kind / f"{shot.key}.{suffix}"
+
+    def _taught(self, kind: str, shot: Shot) -> Path | None:
+        return next((path for each in self.teachers if (path := self._path(f"{kind}-{each}", shot)).is_file()), None)
+
+    def _motion_file(self, before: Shot) -> Path:
+        return self._path("-".join(("motion", *self.teachers)), before, "npy")
+
+    def knows(self, shot: Shot) -> bool:
+        """With a teacher, only what it has taught is worth a step."""
+        return bool(shot.labels or (self._taught("labels", shot) if self.teachers else shot.partner))
 
     def image(self, shot: Shot, path: Path | None = None) -> np.ndarray:
         return cache.fitted(read_image(path or shot.image), cache.canonical(shot.camera))
@@ -53,8 +62,8 @@ class Targets:
         return np.zeros(cache.canonical(shot.camera).shape, np.float32)
 
     def taught_parallax(self, shot: Shot) -> np.ndarray:
-        if shot.parallax or self.teacher:
-            return cache.read_parallax(shot.parallax or self._path("parallax", shot))
+        if path := shot.parallax or self._taught("parallax", shot):
+            return cache.read_parallax(path)
         return np.zeros(cache.canonical(shot.camera).shape, np.float32)
 
     def labels(self, shot: Shot) -> np.ndarray:
@@ -62,13 +71,13 @@ class Targets:
         camera = cache.canonical(shot.camera)
         if shot.labels:
             return cache.fitted(read_labels(shot.labels), camera, cv2.INTER_NEAREST_EXACT)
-        if self.teacher:
-            return read_image(self._path("labels", shot), cv2.IMREAD_GRAYSCALE)
+        if path := self._taught("labels", shot):
+            return read_image(path, cv2.IMREAD_GRAYSCALE)
         return np.full(camera.shape, UNKNOWN_LABEL, np.uint8)
 
     def motion(self, before: Shot) -> np.ndarray:
         """The next frame's camera from this one's; NaN where the images did not tell."""
-        return np.asarray(np.load(self._path("motion", before, "npy")))
+        return np.asarray(np.load(self._motion_file(before)))
 
     def match(self, clips: list[Clip], workers: int) -> None:
         shots = [s for s in _shots(clips) if s.partner and not s.parallax and not self._path("matched", s).is_file()]
@@ -88,33 +97,27 @@ class Targets:
         cache.write_parallax(self._path("matched", shot), parallax)
 
     @torch.inference_mode()
-    def teach(self, clips: list[Clip], teacher: Network, device: torch.device, workers: int) -> None:
-        shots = [s for s in _shots(clips) if not s.parallax and not self._path("labels", s).is_file()]
+    def taught_by(self, teacher: Network, clips: list[Clip], device: torch.device, workers: int) -> "Targets":
+        """These targets, with the teacher's predictions for pictures that have none yet."""
+        name, on_tokens = identity(teacher), isinstance(teacher, Teacher)
+        targets = replace(self, teachers=(*self.teachers, name))
+        shots = worth_a_teacher(clips) if on_tokens else _shots(clips)
+        shots = [shot for shot in shots if not shot.parallax and not targets._taught("labels", shot)]
+        if on_tokens:
+            make_tokens(self.folder, shots, device, workers)
         teacher.to(device).eval()
-        with ThreadPoolExecutor(1) as writer:
-            writing = None
-            for shot, bgr in zip(shots, cache.in_parallel(self.image, shots, workers, "teaching"), strict=True):
-                predicted = (_predict_in_windows if teacher.name == "teacher" else _predict)(
-                    teacher, to_planes(bgr, device)
-                )
-                sureness, labels = predicted[1:].max(0)
-                maps = (
-                    to_array(predicted[0].exp()),
-                    to_array(labels.where(sureness > _SURE_LABEL, UNKNOWN_LABEL).byte()),
-                )
-                if writing:
-                    writing.result()
-                writing = writer.submit(self._write_taught, shot, *maps)
-            if writing:
-                writing.result()
-
-    def _write_taught(self, shot: Shot, parallax: np.ndarray, labels: np.ndarray) -> None:
-        cache.write_parallax(self._path("parallax", shot), parallax)
-        cache.write_image(self._path("labels", shot), labels)
+        for shot, bgr in zip(shots, cache.in_parallel(self.image, shots, workers, "teaching"), strict=True):
+            tokens = torch.tensor(read_tokens(self.folder, shot), device=device) if on_tokens else None
+            predicted = _predict(teacher, to_planes(bgr, device), tokens)
+            sureness, labels = predicted[1:].max(0)
+            cache.write_parallax(self._path(f"parallax-{name}", shot), to_array(predicted[0].exp()))
+            labels = labels.where(sureness > _SURE_LABEL, UNKNOWN_LABEL).byte()
+            cache.write_image(self._path(f"labels-{name}", shot), to_array(labels))
+        return targets
 
     def track(self, clips: list[Clip], workers: int) -> None:
         steps = [pair for clip in clips if clip.is_video for pair in pairwise(clip.shots)]
-        steps = [pair for pair in steps if not self._path("motion", pair[0], "npy").is_file()]
+        steps = [pair for pair in steps if not self._motion_file(pair[0]).is_file()]
         list(cache.in_parallel(self._track, steps, workers, "tracking"))
 
     def _track(self, pair: tuple[Shot, Shot]) -> None:
@@ -127,8 +130,10 @@ class Targets:
         else:
             prior = loose_prior(np.eye(4), 1 / float(np.median(inverse_depth)))
         greys = [to_grey(self.image(shot)) for shot in pair]
-        motion = estimate_motion(greys[0], greys[1], camera, inverse_depth, np.full(camera.shape, error), prior)
-        with new_file(self._path("motion", before, "npy"), replace=True) as staged:
+        motion = estimate_motion(
+            greys[0], greys[1], find_corners(greys[0]), camera, inverse_depth, np.full(camera.shape, error), prior
+        )
+        with new_file(self._motion_file(before), replace=True) as staged:
             np.save(staged, motion.after_from_before if motion.tracked else np.full((4, 4), np.nan))
 
 
@@ -136,27 +141,24 @@ def _shots(clips: list[Clip]) -> Iterator[Shot]:
     return (shot for clip in clips for shot in clip.shots)
 
 
-def _predict(network: Network, image: Tensor) -> Tensor:
+def worth_a_teacher(clips: list[Clip]) -> list[Shot]:
+    """DINOv2 is slow, so near twins are left out: a pair's right view, and most frames of a video."""
+    return [
+        shot
+        for clip in clips
+        for place, shot in enumerate(clip.shots)
+        if shot.labels or (shot.baseline_m >= 0 and not (clip.is_video and place % _TEACHERS_STRIDE))
+    ]
+
+
+def _predict(network: Network, image: Tensor, tokens: Tensor | None) -> Tensor:
     """Log parallax and 19 probabilities."""
-    rows, columns = (-(-side // 32) * 32 for side in image.shape[1:])
-    log_parallax, _, logits = network(resize(image, (rows, columns))[None])
+    if tokens is None:
+        rows, columns = (-(-side // 32) * 32 for side in image.shape[1:])
+        log_parallax, _, logits = network(resize(image, (rows, columns))[None])
+    else:
+        rows, columns = (STRIDE * side for side in tokens.shape[:2])
+        log_parallax, _, logits = network(resize(image, (rows, columns))[None], tokens[None])
     return resize(
         torch.cat([log_parallax + np.log(image.shape[2] / columns), logits.softmax(1)], 1)[0], image.shape[1:]
     )
-
-
-def _predict_in_windows(teacher: Network, image: Tensor) -> Tensor:
-    """The same, averaged over windows and their mirror images: a transformer knows only the size it was fitted at."""
-    _, height, width = image.shape
-    span = min(width, round(WINDOW[1] * height / WINDOW[0]))
-    starts = np.linspace(0, width - span, 1 + int(np.ceil(2 * (width - span) / span))).astype(int)
-    windows = resize(torch.stack([image[..., start : start + span] for start in starts]), WINDOW)
-    with torch.autocast("cuda", torch.bfloat16, image.is_cuda):
-        log_parallax, _, logits = teacher(torch.cat([windows, windows.flip(3)]))
-    plain, mirrored = torch.cat([log_parallax + np.log(span / WINDOW[1]), logits.float().softmax(1)], 1).chunk(2)
-    weight = torch.hann_window(span, device=image.device) + 0.05
-    total, weights = image.new_zeros(len(plain[0]), height, width), image.new_zeros(width)
-    for start, values in zip(starts, resize((plain + mirrored.flip(3)) / 2, (height, span)), strict=True):
-        total[..., start : start + span] += values * weight
-        weights[start : start + span] += weight
-    return total / weights

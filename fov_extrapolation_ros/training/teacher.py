@@ -1,46 +1,28 @@
-"""The teacher: DINOv2, fitted to the few labelled and matched pictures. Too slow to ship, it labels the rest."""
-
-from typing import Any
+"""The teacher: a decoder on DINOv2, fitted to the labelled and matched pictures. Too slow to ship, it labels others."""
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from transformers import Dinov2Config, Dinov2Model
 
 from fov_extrapolation_ros.models.mobilenet import Decoder, convolution, imagenet_input
 from fov_extrapolation_ros.models.scene import SceneHeads
 from fov_extrapolation_ros.models.weights import Network
-from fov_extrapolation_ros.training import pretrained
+from fov_extrapolation_ros.training.tokens import CHANNELS
 
-_PATCH, _PIXELS_PER_PATCH = 14, 10
-_TAPS = (3, 6, 9, 12)
+STRIDE = 8  # of the tokens in the picture that comes with them
+_WIDTHS = [16, 48, 160]
 
 
 class Teacher(Network):
     name = "teacher"
 
-    def __init__(self, backbone: dict[str, Any]) -> None:
-        super().__init__(backbone=backbone)
-        self.encoder = Dinov2Model(Dinov2Config(**backbone))
-        widths, tokens = [32, 60, 192], len(_TAPS) * self.encoder.config.hidden_size
-        self.edges = nn.ModuleList([convolution(3, 32, 5, 2), convolution(32, 48, 3, 2)])
-        self.decoder, self.heads = Decoder(widths, (32, 48, tokens)), SceneHeads(widths)
+    def __init__(self) -> None:
+        super().__init__()
+        self.edges = nn.ModuleList([convolution(3, 16, 5, 2), convolution(16, 32, 3, 2)])
+        self.decoder, self.heads = Decoder(_WIDTHS, (16, 32, CHANNELS)), SceneHeads(_WIDTHS)
 
-    @classmethod
-    def from_the_hub(cls) -> "Teacher":
-        published = Dinov2Model.from_pretrained(pretrained.DINO).float()
-        sizes = ("hidden_size", "num_hidden_layers", "num_attention_heads", "image_size", "patch_size")
-        teacher = cls({name: getattr(published.config, name) for name in sizes})
-        teacher.encoder.load_state_dict(published.state_dict())
-        return teacher
-
-    def forward(self, bgr: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """As SceneNetwork."""
-        x = imagenet_input(bgr)
-        rows, columns = (side // _PIXELS_PER_PATCH for side in x.shape[-2:])
-        enlarged = F.interpolate(x, (rows * _PATCH, columns * _PATCH), mode="bilinear")
-        layers = self.encoder(enlarged, output_hidden_states=True).hidden_states
-        tokens = [F.layer_norm(layers[n][:, 1:], layers[n].shape[-1:]) for n in _TAPS]
-        grid = torch.cat(tokens, 2).transpose(1, 2).unflatten(2, (rows, columns))
-        half = self.edges[0](x)
+    def forward(self, bgr: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """As SceneNetwork. `tokens` is (N, H / STRIDE, W / STRIDE, CHANNELS)."""
+        grid = F.dropout2d(tokens.permute(0, 3, 1, 2).float(), 0.15, self.training)
+        half = self.edges[0](imagenet_input(bgr).contiguous(memory_format=torch.channels_last))
         return self.heads.forward(self.decoder([half, self.edges[1](half), grid]))

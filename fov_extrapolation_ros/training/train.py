@@ -24,8 +24,11 @@ from fov_extrapolation_ros.training.scene_task import MotionTask, SupervisedTask
 from fov_extrapolation_ros.training.shots import Clip, split
 from fov_extrapolation_ros.training.sources import gather
 from fov_extrapolation_ros.training.stereo_task import StereoRecipe, StereoTask
-from fov_extrapolation_ros.training.targets import Targets
+from fov_extrapolation_ros.training.targets import Targets, worth_a_teacher
 from fov_extrapolation_ros.training.task import Task, read_recipe
+from fov_extrapolation_ros.training.teacher import Teacher
+from fov_extrapolation_ros.training.teacher_task import TeacherTask
+from fov_extrapolation_ros.training.tokens import make_tokens
 
 _MARK = ".training"
 
@@ -35,22 +38,19 @@ class _Run:
         self.options, self.accelerator, self.clips = options, accelerator, clips
         self.parts = split(clips, options.held_out)
 
-    def targets(self, teacher: Network | None, tracked: bool = False) -> Targets:
-        targets, workers = Targets.of(self.options.cache_folder, teacher), self.options.workers
+    def targets(self, *teachers: Network | None, tracked: bool = False) -> Targets:
+        """Each teacher takes the pictures that those before it left."""
+        targets, workers = Targets(self.options.cache_folder), self.options.workers
         with self.accelerator.local_main_process_first():
             targets.match(self.clips, workers)
-            if teacher:
-                targets.teach(self.clips, teacher, self.accelerator.device, workers)
+            for teacher in filter(None, teachers):
+                targets = targets.taught_by(teacher, self.clips, self.accelerator.device, workers)
             if tracked:
                 targets.track(self.clips, workers)
         return targets
 
     def teacher(self, folder: Path | None) -> Network | None:
-        if folder is None:
-            return None
-        from fov_extrapolation_ros.training.teacher import Teacher  # transformers takes seconds to import
-
-        return load_network(Teacher, folder)
+        return load_network(Teacher, folder) if folder else None
 
     def scene(self) -> SceneNetwork:
         if self.options.start:
@@ -71,10 +71,11 @@ def _started(kind: type[Loaded], options: TrainOptions) -> Loaded | None:
 
 
 def _teacher(run: _Run, share: float = 1.0) -> None:
-    from fov_extrapolation_ros.training.teacher import Teacher
-
     _need_labels(run)
-    run.fit(SupervisedTask(Teacher.from_the_hub(), run.parts, run.targets(None), is_new=True), "teacher", share)
+    known = [shot for shot in worth_a_teacher(run.clips) if shot.labels or shot.partner]
+    with run.accelerator.local_main_process_first():
+        make_tokens(run.options.cache_folder, known, run.accelerator.device, run.options.workers)
+    run.fit(TeacherTask(known, run.parts, run.targets()), "teacher", share)
 
 
 @dataclass(frozen=True)
@@ -103,11 +104,11 @@ def _need_labels(run: _Run) -> None:
 
 def _depth(run: _Run) -> None:
     options = run.options
-    if not (options.start or options.teacher):
-        raise InputError("from scratch, the labels that share the depth's encoder need a teacher: give --teacher")
+    if not options.start:
+        raise InputError("depth shares the labels' encoder: `train labels --from-scratch` first, then give --weights")
     if not any((clip.is_video and len(clip.shots) > 1) or clip.shots[0].partner for clip in run.parts[0]):
         raise InputError("the data has neither video nor stereo pairs: for a folder of a video's frames, give --hfov")
-    targets = run.targets(run.teacher(options.teacher) or run.scene(), tracked=True)
+    targets = run.targets(run.teacher(options.teacher), run.scene(), tracked=True)
     pose = _started(PoseNetwork, options)
     run.fit(MotionTask(run.scene(), pose, run.parts, targets, adapts=not options.teacher), "depth")
 
@@ -135,7 +136,7 @@ def _aggregator(run: _Run) -> None:
     weights = options.weights or SHIPPED
     scene = load_network(SceneNetwork, weights)
     targets, folder = (
-        run.targets(run.teacher(options.teacher) or scene),
+        run.targets(run.teacher(options.teacher), scene),
         options.cache_folder / f"episodes-{identity(scene)}",
     )
     episodes = [

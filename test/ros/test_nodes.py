@@ -97,6 +97,22 @@ def test_a_slow_node_takes_the_newest_frame(probe):
     probe.until(lambda: int(probe.statuses.get("depth_pose", {}).get("dropped", 0)) > 0)
 
 
+def test_nothing_is_worked_out_for_an_aggregator_that_nobody_reads(probe):
+    probe.start("pipeline", crop=0.5)
+    probe.be_a_camera()
+    probe.listen("odometry")
+    probe.await_nodes(3)
+    raw, deadline = frames_of([40])[0], time.monotonic() + 60
+    while probe.node.count_subscribers(f"{probe.namespace}/coordinates"):
+        assert time.monotonic() < deadline
+        probe.step(raw := replace(raw, stamp_ns=raw.stamp_ns + 10**8))
+    probe.listen("wide/image")
+    boxed = replace(
+        raw, bgr=np.pad(raw.bgr, ((20, 20), (0, 0), (0, 0))), calibration=raw.calibration.windowed(0, -20, 480, 184)
+    )
+    assert np.array_equal(unpack(probe.step_until_answered(boxed)["wide/image"])[:, 120:360], raw.bgr[:, 120:360])
+
+
 def test_a_restarted_aggregator_has_the_whole_memory(probe):
     probe.start("depth_pose", crop=0.5)
     first = probe.start("aggregator", crop=0.5)
