@@ -51,9 +51,14 @@ def _perceptual(device: torch.device) -> Perceptual:
 
 
 @torch.inference_mode()
+def likenesses(made: list[np.ndarray], truth: np.ndarray, device: torch.device) -> list[Scores]:
+    pictures = torch.stack([to_planes(each, device) for each in made])
+    distances = _perceptual(device)(pictures, to_planes(truth, device)[None]).tolist()
+    return [{"ssim": ssim(each, truth), "lpips": distance} for each, distance in zip(made, distances, strict=True)]
+
+
 def likeness(made: np.ndarray, truth: np.ndarray, device: torch.device) -> Scores:
-    distance = _perceptual(device)(*(to_planes(each, device)[None] for each in (made, truth)))
-    return {"ssim": ssim(made, truth), "lpips": float(distance)}
+    return likenesses([made], truth, device)[0]
 
 
 def depth_error(depth_m: np.ndarray, truth_m: np.ndarray) -> float:

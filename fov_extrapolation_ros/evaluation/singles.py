@@ -8,7 +8,7 @@ import torch
 from tqdm import tqdm
 
 from fov_extrapolation_ros.devices import choose_device, to_array, to_planes
-from fov_extrapolation_ros.evaluation.measures import Scores, Tally, confusion, label_scores, likeness, psnr
+from fov_extrapolation_ros.evaluation.measures import Scores, Tally, confusion, label_scores, likenesses, psnr
 from fov_extrapolation_ros.geometry.sampling import resize_nearest
 from fov_extrapolation_ros.geometry.stereo import view_from_the_right
 from fov_extrapolation_ros.inputs.frames import DEFAULT_CAMERA_FRAME, Frame, RobotPose
@@ -77,7 +77,8 @@ def score_stereo(shots: list[Shot], settings: Settings, baselines: bool) -> dict
                 "stereo, flat world": flat(frame).at(shot.baseline_m).right_bgr,
                 "stereo, left image copied": frame.bgr,
             }
-        for name, picture in made.items():
+        alike = likenesses(list(made.values()), truth, stage.device)
+        for (name, picture), likeness in zip(made.items(), alike, strict=True):
             scores = {"psnr": psnr(picture, truth), "disocclusion_psnr": psnr(picture[hidden], truth[hidden])}
-            tallies.setdefault(name, Tally()).add(scores | likeness(picture, truth, stage.device))
+            tallies.setdefault(name, Tally()).add(scores | likeness)
     return {name: tally.means() | {"pairs": len(shots)} for name, tally in tallies.items()}

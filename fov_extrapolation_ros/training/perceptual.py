@@ -40,7 +40,7 @@ class Perceptual(nn.Module):
         return tapped
 
     def forward(self, bgr: Tensor, truth: Tensor) -> Tensor:
-        """(N,) distances between (N, 3, H, W) images."""
+        """(N,) distances between (N, 3, H, W) images. One truth may serve all."""
         distance = bgr.new_zeros(len(bgr))
         for weights, *pair in zip(self.channel_weights, self._activations(bgr), self._activations(truth), strict=True):
             a, b = (x * torch.rsqrt(x.float().square().sum(1, keepdim=True) + 1e-10) for x in pair)
