@@ -23,7 +23,7 @@ from fov_extrapolation_ros.settings import Settings
 from fov_extrapolation_ros.stages.aggregator import AggregatorStage
 from fov_extrapolation_ros.training import layouts
 from fov_extrapolation_ros.training.crops import Crop
-from fov_extrapolation_ros.training.pasting import with_pasted_things
+from fov_extrapolation_ros.training.rarities import with_pasted_things
 from fov_extrapolation_ros.training.reprojection import reprojection_loss
 from fov_extrapolation_ros.training.targets import Targets
 from fov_extrapolation_ros.training.teacher_task import TeacherTask

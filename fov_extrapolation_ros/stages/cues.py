@@ -52,19 +52,19 @@ def features(now: Present, blended: Blend, level: int, recalled: Tensor) -> Tens
     return torch.cat([(reduced(blended.weights, 2 << level)[:, :, None] * recalled).sum(1), present], 1)
 
 
-def depth_by_keyframes(past: Past, blended: Blend) -> Tensor:
-    """How much nearer than the shared surface the blended keyframes themselves have each cell."""
-    return blended.mean((past.values[:, :, 3] - past.surface[:, None]).clamp(-1, 1)).detach()
+def reflected_depth(now: Present) -> Tensor:
+    """Log inverse depth."""
+    return read(now.layers.smooth[:, :, 3:4], reflected(now.positions)[:, None])[:, 0, 0].log()
 
 
-def of_cells(now: Present, past: Past, blended: Blend, by_keyframes: Tensor) -> Tensor:
-    values, reflection = blended.values, read(now.layers.smooth[:, :, 3:4], reflected(now.positions)[:, None])[:, 0, 0]
+def of_cells(now: Present, past: Past, blended: Blend, reflection: Tensor) -> Tensor:
+    values = blended.values
     known = [
         now.observed.float(),
         blended.remembered.float(),
         values[:, 3] - _TYPICAL_LOG_INVERSE_DEPTH,
-        reflection.log() - _TYPICAL_LOG_INVERSE_DEPTH,
-        3 * by_keyframes,
+        reflection - _TYPICAL_LOG_INVERSE_DEPTH,
+        3 * blended.mean((past.values[:, :, 3] - past.surface[:, None]).clamp(-1, 1)),
         2 * values[:, 4].clamp(max=1),
         blended.mean(past.moving),
         blended.mean((past.stretch * (1 + past.drift_px)).log()) / 2,

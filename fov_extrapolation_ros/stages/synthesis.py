@@ -90,16 +90,16 @@ class Synthesiser:
         hidden = sample(earlier[1].hidden, reduced(in_earlier[:, 1], 4))
         changes = [(each[:, :3] - colour) * each[:, 3:].sign() for each in before]
 
-        label_votes, by_keyframes = cues.label_votes(now, past, blended), cues.depth_by_keyframes(past, blended)
+        log_inverse_depth, reflected_depth = blended.values[:, 3].detach(), cues.reflected_depth(now)
         detail, smooth, logits, hidden = self._generator(
             torch.cat([colour - 0.5, own - 0.5, *changes, *(each[:, 3:] for each in before)], 1),
-            cues.of_cells(now, past, blended, by_keyframes),
-            torch.cat([features[0], label_votes], 1),
+            cues.of_cells(now, past, blended, reflected_depth),
+            torch.cat([features[0], cues.label_votes(now, past, blended)], 1),
             torch.cat([features[1], hidden], 1),
             features[2],
         )
         logits = resize(logits.float(), strips.cell_shape) + cues.recalled_logits(past, blended)
-        nearer, to_keyframes, depth_doubt = smooth[:, -3:].unbind(1)
+        nearer, to_reflection, depth_doubt = smooth[:, -3:].unbind(1)
         *shares, doubt = resize(smooth[:, :-3], strips.shape).split(1, 1)
 
         result, kept = _mixed(colour, own, detail[:, :3], before, shares)
@@ -112,7 +112,10 @@ class Synthesiser:
             blended.remembered,
             # Eq. 5 is least when U is the square root of the expected error.
             root_error[:, 0].square() * colour_scale,
-            blended.values[:, 3].detach() + nearer + to_keyframes * by_keyframes,
+            # Triangulation is better than any truth that this head can be trained on, so remembered depth stays.
+            log_inverse_depth.where(
+                blended.remembered, torch.lerp(log_inverse_depth, reflected_depth, to_reflection) + nearer
+            ),
             torch.exp(3 * depth_doubt - 1.8) * depth_scale,
             logits.max(1).indices,
         )

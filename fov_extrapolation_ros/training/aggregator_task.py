@@ -28,12 +28,11 @@ from fov_extrapolation_ros.training.perceptual import Perceptual
 from fov_extrapolation_ros.training.targets import Targets
 from fov_extrapolation_ros.training.task import Batch, Task
 
-_STREAMS = 8  # of each loader. They take turns, so that neighbouring steps do not see the same street.
-
 
 @dataclass(frozen=True)
 class AggregatorRecipe(Checked):
     episodes: int = setting(60, "Drives of up to 40 frames to work out; each takes about 25 MB of cache.", (1, 100_000))
+    streams: int = setting(8, "Batches of episodes that take turns, so that neighbouring steps differ.", (1, 64))
     frame_attention: bool = setting(True, "False is the ablation without AFA: geometry's weights alone.")
     self_attention: bool = setting(True, "False is the ablation without GSA.")
     uncertainty: bool = setting(True, "False is the ablation in which uncertainty does not temper the loss.")
@@ -66,7 +65,7 @@ def _per_strip(values: Tensor) -> Tensor:
 
 class AggregatorTask(Task):
     learning_rate = 2e-3
-    held_out_batches = 16
+    held_out_batches = 30
 
     def __init__(
         self, network: AggregatorNetwork, episodes: list[list[Episode]], targets: Targets, recipe: AggregatorRecipe
@@ -104,7 +103,7 @@ class AggregatorTask(Task):
                     yield seen | {name: np.array(row[name]) for name in row.dtype.names}
                 length = LONGEST
 
-        streams = [[frames() for _ in range(size)] for _ in range(1 if held_out else _STREAMS)]
+        streams = [[frames() for _ in range(size)] for _ in range(1 if held_out else self._recipe.streams)]
         for number, places in cycle(enumerate(streams, first) if episodes else ()):
             yield default_collate([next(each) for each in places]) | {"stream": number}
 
@@ -193,7 +192,8 @@ class AggregatorTask(Task):
     ) -> dict[str, Tensor]:
         recipe, (made, truth) = self._recipe, small
         expected = (result.sides.uncertainty / self.network.calibration[0])[:, None]
-        error, root = (made - truth).abs().mean(1, keepdim=True), (expected + 1e-3).sqrt()
+        # Users meet the error of full-size pixels, which shrinking the pictures first would understate.
+        error, root = resize((large[0] - large[1]).abs().mean(1, keepdim=True), STRIPS.shape), (expected + 1e-3).sqrt()
         tempered = error / root + root if recipe.uncertainty else 4 * error + error.detach() / root + root
         with torch.autocast("cuda", enabled=False):
             structure = losses.masked_mean(losses.photometric_error(made, truth), outside)
@@ -248,7 +248,7 @@ def _scene_terms(result: Synthesis, batch: Batch, outside: Tensor, calibration: 
         "scale_invariant": 0.15 * losses.masked_mean((error - offset).abs(), known),
         "metres": 0.25 * losses.masked_mean(relative + 0.3 * error.abs(), known),
         "depth_error": 0.02 * losses.expected_error_loss(expected, relative, known),
-        "labels": 0.12 * losses.label_loss(result.label_logits, labels.where(outside, UNKNOWN_LABEL)),
+        "labels": 0.25 * losses.label_loss(result.label_logits, labels.where(outside, UNKNOWN_LABEL)),
         "depth_error_score": losses.masked_mean(relative, known),
         "depth_expected_score": losses.masked_mean(expected, known),
     }

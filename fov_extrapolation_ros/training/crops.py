@@ -22,14 +22,17 @@ class Crop:
     affine: np.ndarray  # (2, 3), from the shot's canonical pixels
 
     @classmethod
-    def draw(cls, shot: Shot, shape: tuple[int, int], random: np.random.Generator, varied: bool) -> "Crop":
-        """Without variation it is the full height, as at run time."""
+    def draw(
+        cls, shot: Shot, shape: tuple[int, int], random: np.random.Generator, varied: bool, column: float | None = None
+    ) -> "Crop":
+        """Without variation it is the full height, as at run time. It includes `column`, a share of the width."""
         whole = cache.canonical(shot.camera)
         down = across = shape[0] / whole.height
         if varied and random.random() < 0.7:
             down *= np.exp(random.uniform(-0.2, 0.4))
             across = down * np.exp(random.uniform(-0.06, 0.06))
         left = random.uniform(-0.1, 1.1) if varied else random.random()
+        left = left if column is None else column + random.uniform(-0.2, 0.2)
         return cls.placed(whole, shape, across, down, float(np.clip(left, 0, 1)), random.random())
 
     @classmethod
@@ -84,6 +87,10 @@ class Lottery:
 
     def __len__(self) -> int:
         return len(self._places)
+
+    def spread(self, most: int) -> list[tuple[Clip, int]]:
+        """Evenly over all of them."""
+        return [(self._clips[clip], int(place)) for clip, place in self._places[:: 1 + len(self) // most]]
 
     def draw(self, random: np.random.Generator) -> tuple[Clip, int]:
         clip, place = self._places[np.searchsorted(self._ends, random.random() * self._ends[-1])]

@@ -16,7 +16,7 @@ from fov_extrapolation_ros.models.weights import Network
 from fov_extrapolation_ros.training import losses
 from fov_extrapolation_ros.training.crops import Crop, Lottery
 from fov_extrapolation_ros.training.looks import Look, planes
-from fov_extrapolation_ros.training.pasting import with_pasted_things
+from fov_extrapolation_ros.training.rarities import Rarities, with_pasted_things
 from fov_extrapolation_ros.training.reprojection import rays_of, reprojection_loss
 from fov_extrapolation_ros.training.shots import Clip
 from fov_extrapolation_ros.training.targets import WINDOW, Targets
@@ -31,6 +31,7 @@ class SupervisedTask(Task):
     """Labels and parallax, from people, stereo matching or a teacher. It serves the teacher and its pupil."""
 
     labelled_share = 0.25  # of the samples, drawn from the pictures with people's labels alone
+    rare_share = 0.35  # drawn for their rare classes
     pastes = True
 
     def __init__(self, network: Network, clips: tuple[list[Clip], list[Clip]], targets: Targets, is_new: bool) -> None:
@@ -49,16 +50,22 @@ class SupervisedTask(Task):
         return 0.5 if parameter_name.startswith("network.encoder") else 1.0
 
     def batches(self, held_out: bool, size: int, random: np.random.Generator) -> Iterator[Batch]:
+        rarities = Rarities(self._lotteries[0], self._targets) if self.rare_share and not held_out else None
+
         def draw() -> dict[str, Any]:
+            if rarities and random.random() < self.rare_share:
+                return self.sample(*rarities.draw(random), random, True)
             labelled = self._labelled[held_out]
             lottery = labelled if labelled and random.random() < self.labelled_share else self._lotteries[held_out]
-            return self.sample(*lottery.draw(random), random, not held_out)
+            return self.sample(*lottery.draw(random), None, random, not held_out)
 
         return independent_batches(draw, size) if self._lotteries[held_out] else iter(())
 
-    def sample(self, clip: Clip, place: int, random: np.random.Generator, varied: bool) -> dict[str, Any]:
+    def sample(
+        self, clip: Clip, place: int, column: float | None, random: np.random.Generator, varied: bool
+    ) -> dict[str, Any]:
         shot = clip.shots[place]
-        return dict(Crop.draw(shot, WINDOW, random, varied).supervised(shot, self._targets))
+        return dict(Crop.draw(shot, WINDOW, random, varied, column).supervised(shot, self._targets))
 
     def predict(self, image: Tensor, batch: Batch, look: Look) -> list[Tensor]:
         return [look.mirrored(each.float()) for each in self.network(look.mirrored(look.noisy(image)))]
@@ -103,6 +110,8 @@ class SupervisedTask(Task):
 class MotionTask(SupervisedTask):
     """Adds the neighbouring frames and the stereo partner, and trains the pose network beside the depth."""
 
+    labelled_share, rare_share = 0.1, 0.1
+
     def __init__(
         self,
         network: Network,
@@ -133,9 +142,11 @@ class MotionTask(SupervisedTask):
                 layer.eval()
         return self
 
-    def sample(self, clip: Clip, place: int, random: np.random.Generator, varied: bool) -> dict[str, Any]:
+    def sample(
+        self, clip: Clip, place: int, column: float | None, random: np.random.Generator, varied: bool
+    ) -> dict[str, Any]:
         shot, targets = clip.shots[place], self._targets
-        crop = Crop.draw(shot, WINDOW, random, varied)
+        crop = Crop.draw(shot, WINDOW, random, varied, column)
         own = crop.supervised(shot, targets)
         views, motions, present = [own["image"]] * 3, np.full((3, 6), np.nan, np.float32), np.zeros(3, bool)
         for slot, other in enumerate((place - 1, place + 1)):

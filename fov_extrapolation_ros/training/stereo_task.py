@@ -31,13 +31,13 @@ class StereoRecipe(Checked):
     end_to_end: bool = setting(False, "Ablation: phase 3's loss on all three parts at once, from the start.")
     gamma: float = setting(0.3, "γ of the confidence, per canonical pixel of disagreement.", (0.0, 10.0))
     colour: float = setting(1.0, "λ0, λ3 and λ6: the colour of the warped and the final view.", (0.0, 100.0))
-    gradient: float = setting(0.25, "λ1, λ5 and λ7: their gradients.", (0.0, 100.0))
+    gradient: float = setting(1.0, "λ1, λ5 and λ7: their gradients.", (0.0, 100.0))
     structure: float = setting(0.1, "λ2: disparity's gradient against the image's.", (0.0, 100.0))
     refined: float = setting(0.1, "λ4: the refiner's own view, against the final one's weight.", (0.0, 100.0))
     confidence: float = setting(0.3, "λ8: V against the consistency. 0 is the no-confidence ablation.", (0.0, 100.0))
     matching: float = setting(0.5, "Parallax from semi-global matching and the teacher.", (0.0, 100.0))
-    squared: float = setting(4.0, "Squared error of the final view, which keeps wild guesses rare.", (0.0, 100.0))
-    perceptual: float = setting(0.5, "LPIPS of the final view, against blur.", (0.0, 100.0))
+    squared: float = setting(8.0, "Squared error of the final view, which keeps wild guesses rare.", (0.0, 100.0))
+    perceptual: float = setting(0.3, "LPIPS of the final view, against blur.", (0.0, 100.0))
 
 
 class StereoTask(Task):

@@ -28,11 +28,15 @@ class TeacherTask(SupervisedTask):
         super().__init__(Teacher(), clips, targets, is_new=True)
         self._lotteries = [Lottery(part, set(known).__contains__) for part in clips]
 
-    def sample(self, clip: Clip, place: int, random: np.random.Generator, varied: bool) -> dict[str, Any]:
+    def sample(
+        self, clip: Clip, place: int, column: float | None, random: np.random.Generator, varied: bool
+    ) -> dict[str, Any]:
         shot = clip.shots[place]
         mirrored, whole = bool(shot.labels) and random.random() < 0.5, cache.canonical(shot.camera)
         tokens = read_tokens(self._targets.folder, shot, mirrored)
         top, left = (random.integers(1 + max(0, tokens.shape[n] - _TOKENS[n])) for n in (0, 1))
+        if column is not None:
+            left = round((1 - column if mirrored else column) * max(0, tokens.shape[1] - _TOKENS[1]))
         down, across = STRIDE * np.divide(tokens.shape[:2], whole.shape)
         crop = Crop.placed(whole, (STRIDE * tokens.shape[0], STRIDE * tokens.shape[1]), across, down, 0, 0)
         affine = (crop.mirrored() if mirrored else crop).affine - STRIDE * np.array([[0, 0, left], [0, 0, top]])

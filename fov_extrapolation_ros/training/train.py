@@ -141,7 +141,7 @@ def _aggregator(run: _Run) -> None:
     )
     episodes = [
         draw_episodes(run.parts[0], recipe.episodes, options.seed, folder, varied=True),
-        draw_episodes(run.parts[1], max(2, recipe.episodes // 12), options.seed, folder, varied=False),
+        draw_episodes(run.parts[1], max(2, recipe.episodes // 4), options.seed, folder, varied=False),
     ]
     with run.accelerator.local_main_process_first():
         record(episodes[0] + episodes[1], weights, targets, options.workers)
