@@ -24,6 +24,16 @@ def choose_device(name: str) -> torch.device:
     return device
 
 
+def has_bfloat16(device: torch.device) -> bool:
+    """In hardware: emulating it is slower than float32."""
+    return torch.cuda.is_bf16_supported(False) if device.type == "cuda" else torch.cpu._is_avx512_bf16_supported()
+
+
+def in_float32(values: Tensor) -> torch.autocast:
+    """Suspends mixed precision on these values' device. It would move geometry by whole pixels."""
+    return torch.autocast("cuda" if values.is_cuda else "cpu", enabled=False)
+
+
 @has_twin
 def to_planes(pixels: np.ndarray, device: torch.device) -> Tensor:
     """(H, W, 3) uint8 to (3, H, W) float from 0 to 1."""

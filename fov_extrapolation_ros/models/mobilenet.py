@@ -10,6 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from fov_extrapolation_ros.devices import in_float32
 from fov_extrapolation_ros.geometry.camera import Camera
 
 # Kernel, expanded channels, output channels, squeezed channels, stride.
@@ -139,5 +140,5 @@ class PreciseHead(nn.Conv2d):
         super().__init__(before, after, kernel, padding=kernel // 2, padding_mode="replicate")
 
     def forward(self, input: Tensor) -> Tensor:
-        with torch.autocast("cuda", enabled=False):
+        with in_float32(input):
             return super().forward(input.to(self.weight.dtype))

@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from fov_extrapolation_ros.devices import in_float32
 from fov_extrapolation_ros.geometry.sampling import resize
 from fov_extrapolation_ros.kernels.switch import has_twin
 from fov_extrapolation_ros.stages.propagation import Past, read
@@ -32,7 +33,7 @@ def paint_cells(
     rows, columns = (torch.arange(size, device=recipes.device) + 0.5 for size in shape)
     down = _tent(rows * (recipes.shape[3] - 2) / shape[0] + 0.5, recipes.shape[3])
     across = _tent(columns / cell_px + 0.5, recipes.shape[4]).T
-    with torch.autocast("cuda", enabled=False):
+    with in_float32(recipes):
         canvas = down @ (F.pad(filling, (1, 1, 1, 1), "replicate") @ across)
         for image, recipe, gain in zip(images, recipes.unbind(1), gains.unbind(1), strict=True):
             positions, weight = down @ (recipe[:, :2].detach() @ across), down @ (recipe[:, 2:] @ across)

@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.utils.data import default_collate
 
+from fov_extrapolation_ros.devices import in_float32
 from fov_extrapolation_ros.geometry.sampling import inside, reduced, resize, sample
 from fov_extrapolation_ros.labels import UNKNOWN_LABEL, Label
 from fov_extrapolation_ros.models.aggregator import AggregatorNetwork
@@ -195,7 +196,7 @@ class AggregatorTask(Task):
         # Users meet the error of full-size pixels, which shrinking the pictures first would understate.
         error, root = resize((large[0] - large[1]).abs().mean(1, keepdim=True), STRIPS.shape), (expected + 1e-3).sqrt()
         tempered = error / root + root if recipe.uncertainty else 4 * error + error.detach() / root + root
-        with torch.autocast("cuda", enabled=False):
+        with in_float32(made):
             structure = losses.masked_mean(losses.photometric_error(made, truth), outside)
         # Judging at several sizes keeps the network from fitting its detail to one pixel grid.
         rows = int(torch.randint(116, 144, ())) if self.training else STRIPS.shape[0]

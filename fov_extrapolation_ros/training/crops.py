@@ -50,6 +50,11 @@ class Crop:
         affine = np.array([[-1, 0, last], [0, 1, 0]]) @ np.r_[self.affine, [[0, 0, 1]]]
         return Crop(replace(self.camera, cx=last - self.camera.cx), affine)
 
+    def doubled(self) -> "Crop":
+        """The same window with twice the pixels, from a picture of twice the canonical size."""
+        linear, shift = self.affine[:, :2], self.affine[:, 2]
+        return Crop(self.camera.with_rows(2 * self.camera.height), np.c_[linear, 2 * shift + (1 - linear.sum(1)) / 2])
+
     def _warp(self, values: np.ndarray, outside: float) -> np.ndarray:
         size = self.camera.width, self.camera.height
         return cv2.warpAffine(values, self.affine, size, flags=cv2.INTER_NEAREST, borderValue=(outside,))
@@ -65,8 +70,10 @@ class Crop:
         return self._warp(labels, UNKNOWN_LABEL)
 
     def supervised(self, shot: Shot, targets: Targets) -> dict[str, np.ndarray]:
+        return {"image": self.image(targets.image(shot))} | self.truth(shot, targets)
+
+    def truth(self, shot: Shot, targets: Targets) -> dict[str, np.ndarray]:
         return {
-            "image": self.image(targets.image(shot)),
             "measured": self.parallax(targets.measured_parallax(shot)),
             "taught": self.parallax(targets.taught_parallax(shot)),
             "labels": self.labels(targets.labels(shot)),

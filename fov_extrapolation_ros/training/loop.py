@@ -15,7 +15,7 @@ from accelerate.utils import broadcast, send_to_device, set_seed
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 from tqdm import tqdm
 
-from fov_extrapolation_ros.devices import choose_device
+from fov_extrapolation_ros.devices import choose_device, has_bfloat16
 from fov_extrapolation_ros.errors import InputError
 from fov_extrapolation_ros.models.weights import read_tensors, save_network, write_tensors
 from fov_extrapolation_ros.training.options import TrainOptions
@@ -31,7 +31,7 @@ def start_accelerator(options: TrainOptions) -> Accelerator:
     device = choose_device(options.device)
     if device.index is not None:
         torch.cuda.set_device(device)
-    precision = "no" if device.type == "cpu" else "bf16" if torch.cuda.is_bf16_supported() else "fp16"
+    precision = "bf16" if has_bfloat16(device) else "fp16" if device.type == "cuda" else "no"
     torch.backends.cudnn.benchmark = True
     set_seed(options.seed)
     # Phases and ablations leave some layers idle.

@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from fov_extrapolation_ros.devices import in_float32
 from fov_extrapolation_ros.geometry.poses import invert, to_rotation_vector
 from fov_extrapolation_ros.labels import UNKNOWN_LABEL, Label
 from fov_extrapolation_ros.models.pose import PoseNetwork
@@ -20,7 +21,7 @@ from fov_extrapolation_ros.training.rarities import Rarities, with_pasted_things
 from fov_extrapolation_ros.training.reprojection import rays_of, reprojection_loss
 from fov_extrapolation_ros.training.shots import Clip
 from fov_extrapolation_ros.training.targets import WINDOW, Targets
-from fov_extrapolation_ros.training.task import Batch, Task, in_float32, independent_batches
+from fov_extrapolation_ros.training.task import Batch, Task, independent_batches
 
 _SMOOTHNESS = 0.001
 _NEW_POSE_RATE = 2e-3
@@ -176,7 +177,7 @@ class MotionTask(SupervisedTask):
         is_tracked = measured.isfinite()
         motions = measured.where(is_tracked, F.pad(predicted, (0, 0, 0, 0, 0, 1)))
         miss = (predicted - measured[:2].nan_to_num()).abs()
-        with in_float32():
+        with in_float32(image):
             terms["reprojection"] = reprojection_loss(image, views, motions, present, inverse_depth, intrinsics)
             terms["pose_reprojection"] = 0.3 * reprojection_loss(
                 image, views[:1], predicted[:1], present[:1], inverse_depth.detach(), intrinsics

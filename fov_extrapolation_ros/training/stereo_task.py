@@ -9,11 +9,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from fov_extrapolation_ros.geometry.sampling import resize
 from fov_extrapolation_ros.geometry.stereo import read_columns, view_from_the_right
 from fov_extrapolation_ros.models.stereo import StereoNetwork
 from fov_extrapolation_ros.models.weights import Network
+from fov_extrapolation_ros.recordings.images import read_image
 from fov_extrapolation_ros.settings import Checked, setting
-from fov_extrapolation_ros.training import losses
+from fov_extrapolation_ros.training import cache, losses
 from fov_extrapolation_ros.training.crops import Crop, Lottery
 from fov_extrapolation_ros.training.looks import Look, planes
 from fov_extrapolation_ros.training.perceptual import Perceptual
@@ -76,9 +78,12 @@ class StereoTask(Task):
                 clip.shots[place] for clip, place in (each[held_out].draw(random) for each in (self.pairs, self._any))
             )
             crop, other = (Crop.draw(shot, _WINDOW, random, not held_out) for shot in (pair, single))
+            whole = cache.canonical(pair.camera)
+            large = whole.resized(2 * whole.width, 2 * whole.height)
+            views = [cache.fitted(read_image(path), large) for path in (pair.image, pair.partner) if path]
             return {
-                "left": crop.supervised(pair, self._targets),
-                "right": crop.image(self._targets.image(pair, pair.partner)),
+                "views": np.stack([crop.doubled().image(view) for view in views]),
+                "left": crop.truth(pair, self._targets),
                 "baseline_m": np.float32(pair.baseline_m),
                 "single": other.supervised(single, self._targets),
             }
@@ -86,12 +91,13 @@ class StereoTask(Task):
         return independent_batches(draw, size) if self.pairs[held_out] else iter(())
 
     def forward(self, batch: Batch, progress: float) -> tuple[dict[str, Tensor], list[Tensor]]:
-        recipe, phase, count = self._recipe, self._phase(progress)[0], len(batch["right"])
+        recipe, phase, count = self._recipe, self._phase(progress)[0], len(batch["views"])
         predictor_learns = phase < 3 or recipe.end_to_end
-        look, other_look = (Look.draw(count, batch["right"].device, self.training) for _ in range(2))
+        look, other_look = (Look.draw(count, batch["views"].device, self.training) for _ in range(2))
         # The second half is the right-to-left branch, mirrored so that it too looks to the right.
-        left, right = look.coloured(planes(torch.stack([batch["left"]["image"], batch["right"]])))
-        own, wanted = torch.cat([left, right.flip(3)]), torch.cat([right, left.flip(3)])
+        left, right = look.coloured(planes(batch["views"].transpose(0, 1)))
+        large_own, large_wanted = torch.cat([left, right.flip(3)]), torch.cat([right, left.flip(3)])
+        own, wanted = resize(large_own, _WINDOW), resize(large_wanted, _WINDOW)
         single = [other_look.mirrored(other_look.noisy(planes(batch["single"]["image"])))] if predictor_learns else []
 
         self.network.predictor.train(self.training and predictor_learns)
@@ -119,21 +125,24 @@ class StereoTask(Task):
             return terms, pictures
 
         doubt, addition = (each.float() for each in self.network.mender(warped, landed, seen.float()))
-        refined, final = warped + addition, warped + doubt * addition
+        # The view is judged as it is published: warped at full size, with the small correction stretched over it.
+        size = large_own.shape[2:]
+        large_warped = read_columns(large_own, view_from_the_right(2 * resize(disparity, size))[0])
+        final = large_warped + resize(doubt * addition, size)
         theirs = disparity.detach().roll(count, 0).flip(3)
         ours = read_columns(disparity.detach(), torch.arange(_WINDOW[1], device=own.device) + theirs)
         in_view = torch.arange(_WINDOW[1], device=own.device) + theirs < _WINDOW[1]
         consistency = torch.exp(-recipe.gamma * (theirs - ours).abs()) * in_view
         terms |= {
-            "final": self._likeness(final, wanted),
-            "squared": recipe.squared * (final - wanted).square().mean(),
-            "refined": recipe.refined * self._likeness(refined, wanted),
+            "final": self._likeness(final, large_wanted),
+            "squared": recipe.squared * (final - large_wanted).square().mean(),
+            "refined": recipe.refined * self._likeness(warped + addition, wanted),
             "confidence": recipe.confidence * (doubt - (1 - consistency)).square().mean(),
-            "final_psnr_score": _psnr(final, wanted),
+            "refiner_db_score": _psnr(final, large_wanted) - _psnr(large_warped, large_wanted),
         }
         if self.perceptual:
-            terms["perceptual"] = recipe.perceptual * self.perceptual.as_loss(final, wanted)
-        return terms, [*pictures, final, doubt, 1 - consistency]
+            terms["perceptual"] = recipe.perceptual * self.perceptual.as_loss(final, large_wanted)
+        return terms, [*pictures, resize(final, _WINDOW), doubt, 1 - consistency]
 
     def _likeness(self, view: Tensor, wanted: Tensor) -> Tensor:
         return self._recipe.colour * (view - wanted).abs().mean() + self._recipe.gradient * _gradient_error(

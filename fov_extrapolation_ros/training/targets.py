@@ -101,7 +101,7 @@ class Targets:
         """These targets, with the teacher's predictions for pictures that have none yet."""
         name, on_tokens = identity(teacher), isinstance(teacher, Teacher)
         targets = replace(self, teachers=(*self.teachers, name))
-        shots = worth_a_teacher(clips) if on_tokens else _shots(clips)
+        shots = worth_a_teacher(clips, device) if on_tokens else _shots(clips)
         shots = [shot for shot in shots if not shot.parallax and not targets._taught("labels", shot)]
         if on_tokens:
             make_tokens(self.folder, shots, device, workers)
@@ -141,8 +141,10 @@ def _shots(clips: list[Clip]) -> Iterator[Shot]:
     return (shot for clip in clips for shot in clip.shots)
 
 
-def worth_a_teacher(clips: list[Clip]) -> list[Shot]:
-    """DINOv2 is slow, so near twins are left out: a pair's right view, and most frames of a video."""
+def worth_a_teacher(clips: list[Clip], device: torch.device) -> list[Shot]:
+    """DINOv2 is slow on a CPU, so near twins are left out there: a pair's right view, and most frames of a video."""
+    if device.type != "cpu":
+        return list(_shots(clips))
     return [
         shot
         for clip in clips

@@ -6,7 +6,6 @@ from itertools import count
 from typing import Any, TypeVar
 
 import numpy as np
-import torch
 import yaml
 from torch import Tensor, nn
 from torch.utils.data import default_collate
@@ -65,8 +64,3 @@ def _number(text: str) -> float | str:
         return float(text)
     except ValueError:
         return text
-
-
-def in_float32() -> torch.autocast:
-    """For geometry, which half precision would move by whole pixels."""
-    return torch.autocast("cuda", enabled=False)

@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from fov_extrapolation_ros.devices import to_array, to_planes
+from fov_extrapolation_ros.devices import has_bfloat16, to_array, to_planes
 from fov_extrapolation_ros.models.mobilenet import imagenet_input
 from fov_extrapolation_ros.recordings.images import read_image
 from fov_extrapolation_ros.staging import new_file
@@ -52,7 +52,8 @@ def _make(folder: Path, device: torch.device, wanted: tuple[Shot, bool]) -> None
     rows, columns = (round(side / PIXELS_PER_TOKEN) for side in cache.canonical(shot.camera).shape)
     bgr = cache.fitted(read_image(shot.image), shot.camera.resized(columns * _PATCH, rows * _PATCH))
     x = imagenet_input(to_planes(bgr, device)[None])
-    layers = _backbone(device)(x.flip(3) if mirrored else x, output_hidden_states=True).hidden_states
+    with torch.autocast(device.type, torch.bfloat16, enabled=has_bfloat16(device)):
+        layers = _backbone(device)(x.flip(3) if mirrored else x, output_hidden_states=True).hidden_states
     tokens = torch.cat([F.layer_norm(layers[n][0, 1:], layers[n].shape[-1:]) for n in _TAPS], 1)
     with new_file(_file(folder, shot, mirrored), replace=True) as staged:
         np.save(staged, to_array(tokens.unflatten(0, (rows, columns)).half()))

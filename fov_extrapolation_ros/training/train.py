@@ -72,7 +72,8 @@ def _started(kind: type[Loaded], options: TrainOptions) -> Loaded | None:
 
 def _teacher(run: _Run, share: float = 1.0) -> None:
     _need_labels(run)
-    known = [shot for shot in worth_a_teacher(run.clips) if shot.labels or shot.partner]
+    worthy = worth_a_teacher(run.clips, run.accelerator.device)
+    known = [shot for shot in worthy if (shot.labels or shot.partner) and not shot.parallax]
     with run.accelerator.local_main_process_first():
         make_tokens(run.options.cache_folder, known, run.accelerator.device, run.options.workers)
     run.fit(TeacherTask(known, run.parts, run.targets()), "teacher", share)
