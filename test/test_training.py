@@ -11,10 +11,12 @@ import cv2
 import numpy as np
 import pytest
 import torch
+from scipy.ndimage import center_of_mass
 from support import SMALL, camera_records, command, frames_of, odometry_records, psnr, run_stages, view, write_bag
 
 from fov_extrapolation_ros.devices import to_planes
 from fov_extrapolation_ros.errors import InputError
+from fov_extrapolation_ros.geometry.camera import Camera
 from fov_extrapolation_ros.geometry.poses import to_rotation_vector
 from fov_extrapolation_ros.labels import Label
 from fov_extrapolation_ros.models.aggregator import AggregatorNetwork
@@ -107,6 +109,22 @@ def test_matched_parallax_is_true_for_both_cameras_and_follows_a_crop(kitti_like
         parallax, depth = crop.parallax(measured), crop.image(depth)
         known = (parallax > 0) & (depth < 25)
         assert known.mean() > 0.3 and np.median((parallax * depth)[known]) == pytest.approx(crop.camera.fx, rel=0.03)
+
+
+def test_a_turned_or_doubled_crop_shows_a_point_where_its_camera_expects_it():
+    whole = Camera.from_hfov(320, 96, 80)
+    crop = Crop.placed(whole, (96, 320), 1.3, 1.3, 0.5, 0.5)
+    point = np.array([(229.5 - whole.cx) / whole.fx, (39.5 - whole.cy) / whole.fy, 1]) * 10
+    parallax = np.zeros(whole.shape, np.float32)
+    parallax[37:43, 227:233] = whole.fx / 10
+
+    turned = replace(crop, yaw_rad=0.15)
+    seen, expected = turned.parallax(parallax), crop.camera.matrix @ turned.unturned_from_turned[:3, :3].T @ point
+    assert np.argwhere(seen).mean(0)[::-1] == pytest.approx(expected[:2] / expected[2], abs=0.5)
+    assert seen[seen > 0].mean() == pytest.approx(crop.camera.fx / expected[2], rel=0.002)
+
+    seen, expected = crop.doubled().image(parallax.repeat(2, 0).repeat(2, 1)), crop.doubled().camera.matrix @ point
+    assert center_of_mass(seen)[::-1] == pytest.approx(expected[:2] / expected[2], abs=0.1)
 
 
 def test_the_reprojection_loss_is_least_at_the_true_depth():

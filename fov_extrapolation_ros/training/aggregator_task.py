@@ -249,7 +249,8 @@ def _scene_terms(result: Synthesis, batch: Batch, outside: Tensor, calibration: 
         "scale_invariant": 0.15 * losses.masked_mean((error - offset).abs(), known),
         "metres": 0.25 * losses.masked_mean(relative + 0.3 * error.abs(), known),
         "depth_error": 0.02 * losses.expected_error_loss(expected, relative, known),
-        "labels": 0.25 * losses.label_loss(result.label_logits, labels.where(outside, UNKNOWN_LABEL)),
+        # Favouring rare classes would make it imagine signs and people.
+        "labels": 0.2 * losses.label_loss(result.label_logits, labels.where(outside, UNKNOWN_LABEL), rarity=0),
         "depth_error_score": losses.masked_mean(relative, known),
         "depth_expected_score": losses.masked_mean(expected, known),
     }

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import cv2
 import numpy as np
 
 from fov_extrapolation_ros.geometry.camera import Camera
+from fov_extrapolation_ros.geometry.poses import from_rotation_vector
 from fov_extrapolation_ros.labels import UNKNOWN_LABEL
 from fov_extrapolation_ros.training import cache
 from fov_extrapolation_ros.training.shots import Clip, Shot
@@ -20,6 +22,7 @@ _VIDEO_WEIGHT, _RENDERED_WEIGHT = 0.35, 0.1
 class Crop:
     camera: Camera
     affine: np.ndarray  # (2, 3), from the shot's canonical pixels
+    yaw_rad: float = 0.0  # by which the camera then turns to the right
 
     @classmethod
     def draw(
@@ -55,19 +58,27 @@ class Crop:
         linear, shift = self.affine[:, :2], self.affine[:, 2]
         return Crop(self.camera.with_rows(2 * self.camera.height), np.c_[linear, 2 * shift + (1 - linear.sum(1)) / 2])
 
-    def _warp(self, values: np.ndarray, outside: float) -> np.ndarray:
-        size = self.camera.width, self.camera.height
-        return cv2.warpAffine(values, self.affine, size, flags=cv2.INTER_NEAREST, borderValue=(outside,))
+    @property
+    def unturned_from_turned(self) -> np.ndarray:
+        return from_rotation_vector([0, self.yaw_rad, 0], [0, 0, 0])
+
+    def _warp(self, values: np.ndarray, **options: Any) -> np.ndarray:
+        size, matrix = (self.camera.width, self.camera.height), self.camera.matrix
+        if not self.yaw_rad:
+            return np.asarray(cv2.warpAffine(values, self.affine, size, **options))
+        turn = matrix @ self.unturned_from_turned[:3, :3].T @ np.linalg.inv(matrix)
+        return np.asarray(cv2.warpPerspective(values, turn @ np.r_[self.affine, [[0, 0, 1]]], size, **options))
 
     def image(self, bgr: np.ndarray) -> np.ndarray:
-        size = self.camera.width, self.camera.height
-        return cv2.warpAffine(bgr, self.affine, size, borderMode=cv2.BORDER_REPLICATE)
+        return self._warp(bgr, borderMode=cv2.BORDER_REPLICATE)
 
     def parallax(self, parallax: np.ndarray) -> np.ndarray:
-        return self._warp(parallax, 0) * np.float32(abs(self.affine[0, 0]))
+        across = (np.arange(self.camera.width) - self.camera.cx) / self.camera.fx
+        scale = abs(self.affine[0, 0]) * (np.cos(self.yaw_rad) - across * np.sin(self.yaw_rad))
+        return np.asarray(self._warp(parallax, flags=cv2.INTER_NEAREST) * scale.astype(np.float32))
 
     def labels(self, labels: np.ndarray) -> np.ndarray:
-        return self._warp(labels, UNKNOWN_LABEL)
+        return self._warp(labels, flags=cv2.INTER_NEAREST, borderValue=(UNKNOWN_LABEL,))
 
     def supervised(self, shot: Shot, targets: Targets) -> dict[str, np.ndarray]:
         return {"image": self.image(targets.image(shot))} | self.truth(shot, targets)

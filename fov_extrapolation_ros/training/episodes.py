@@ -1,7 +1,7 @@
 """The aggregator's training data: short drives through the real first stage, worked out once and kept on disk."""
 
 import hashlib
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 from functools import cache as remembered
 from functools import partial
 from pathlib import Path
@@ -26,7 +26,7 @@ from fov_extrapolation_ros.training.targets import Targets
 
 WIDE_SHAPE = (192, 640)
 MARGIN = WIDE_SHAPE[1] // 4
-LONGEST = 40
+LONGEST, _PAN_FRAMES = 40, 8
 KEYFRAMES = Settings.max_keyframes
 POSITION_STEPS = 16383
 _WIDE = Camera.from_hfov(*WIDE_SHAPE[::-1], 81)  # only its size matters
@@ -37,15 +37,21 @@ _MIRROR = np.diag([-1.0, 1, 1, 1])
 @dataclass(frozen=True)
 class Episode:
     shots: list[Shot]
-    crop: Crop
+    crops: list[Crop]
     file: Path
 
     def wide(self, index: int, targets: Targets) -> np.ndarray:
-        return self.crop.image(targets.image(self.shots[index]))
+        return self.crops[index].image(targets.image(self.shots[index]))
+
+    def pose(self, index: int) -> np.ndarray | None:
+        pose, crop = self.shots[index].odom_from_camera, self.crops[index]
+        if self.shots[0] is self.shots[-1]:
+            return crop.unturned_from_turned
+        return _MIRROR @ pose @ _MIRROR if pose is not None and crop.affine[0, 0] < 0 else pose
 
     def truth(self, index: int, targets: Targets) -> dict[str, Tensor]:
         """On the strips' cells."""
-        shot, crop = self.shots[index], self.crop
+        shot, crop = self.shots[index], self.crops[index]
         maps = [crop.parallax(targets.measured_parallax(shot)), crop.parallax(targets.taught_parallax(shot))]
         measured, taught, labels = (
             STRIPS.cut(resize_nearest(torch.tensor(each), cells(_WIDE).shape))
@@ -56,7 +62,7 @@ class Episode:
 
 
 def draw_episodes(clips: list[Clip], count: int, seed: int, folder: Path, varied: bool) -> list[Episode]:
-    """`count` from video, and a single picture for each eight of their frames, to learn what was never seen."""
+    """`count` from video. Single pictures show more streets, so they teach what was never seen: alone, and as pans."""
     random, episodes = np.random.default_rng(seed), []
     videos, anything = Lottery([clip for clip in clips if clip.is_video and len(clip.shots) > 1]), Lottery(clips)
     for _ in range(count if videos else 0):
@@ -66,21 +72,44 @@ def draw_episodes(clips: list[Clip], count: int, seed: int, folder: Path, varied
         episodes.append(
             _episode(clip.shots[start + random.integers(stride) :: stride][:LONGEST], random, folder, varied)
         )
-    for _ in range(sum(len(each.shots) for each in episodes) // 8):
+    frames = sum(len(each.shots) for each in episodes)
+    for _ in range(frames // 8):
         clip, place = anything.draw(random)
         episodes.append(_episode(clip.shots[place : place + 1], random, folder, varied))
+    for _ in range(frames // (2 * _PAN_FRAMES)):
+        clip, place = anything.draw(random)
+        episodes.append(_pan(clip.shots[place], random, folder))
     return [each for each in episodes if each.shots]
 
 
 def _episode(shots: list[Shot], random: np.random.Generator, folder: Path, varied: bool) -> Episode:
     whole = cache.canonical(shots[0].camera)
-    rows, columns = WIDE_SHAPE
-    zoom = max(rows / whole.height, columns / whole.width)
-    zoom *= np.exp(random.uniform(0, 0.35)) if varied and random.random() < 0.6 else 1
+    zoom = _least_zoom(whole) * (np.exp(random.uniform(0, 0.35)) if varied and random.random() < 0.6 else 1)
     crop = Crop.placed(whole, WIDE_SHAPE, zoom, zoom, random.random(), random.random())
     crop = crop.mirrored() if random.random() < 0.5 else crop
-    name = hashlib.sha1(f"{[shot.key for shot in shots]}{crop.affine}".encode()).hexdigest()[:20]
-    return Episode(shots, crop, folder / f"{name}.npy")
+    return Episode(shots, [crop] * len(shots), _file(folder, f"{[shot.key for shot in shots]}{crop.affine}"))
+
+
+def _pan(shot: Shot, random: np.random.Generator, folder: Path) -> Episode:
+    """The camera stands, or turns on the spot.
+
+    On a straight road, what stays unseen is mostly sky. From drives alone the recurrence learns to fade to white.
+    """
+    whole, stands = cache.canonical(shot.camera), random.random() < 0.3
+    zoom = _least_zoom(whole) * (1 if stands else random.uniform(1.15, 1.4))
+    crop = Crop.placed(whole, WIDE_SHAPE, zoom, zoom, 0.5, random.uniform(0.3, 0.7))
+    crop = crop.mirrored() if random.random() < 0.5 else crop
+    room = 0 if stands else np.arctan(whole.width / 2 / whole.fx) - np.arctan(WIDE_SHAPE[1] / 2 / crop.camera.fx)
+    crops = [replace(crop, yaw_rad=yaw) for yaw in np.linspace(-room, room, _PAN_FRAMES)]
+    return Episode([shot] * _PAN_FRAMES, crops, _file(folder, f"pan{shot.key}{crop.affine}"))
+
+
+def _least_zoom(whole: Camera) -> float:
+    return max(WIDE_SHAPE[0] / whole.height, WIDE_SHAPE[1] / whole.width)
+
+
+def _file(folder: Path, description: str) -> Path:
+    return folder / f"{hashlib.sha1(description.encode()).hexdigest()[:20]}.npy"
 
 
 def record(episodes: list[Episode], weights: Path, targets: Targets, workers: int) -> None:
@@ -94,12 +123,10 @@ def _stage(weights: Path) -> DepthPoseStage:
 
 
 def _record(weights: Path, targets: Targets, episode: Episode) -> None:
-    stage, crop, rows = _stage(weights), episode.crop, []
+    stage, rows = _stage(weights), []
     stage.reset()
-    for index, shot in enumerate(episode.shots):
-        pose = shot.odom_from_camera
-        if pose is not None and crop.affine[0, 0] < 0:
-            pose = _MIRROR @ pose @ _MIRROR
+    for index, crop in enumerate(episode.crops):
+        pose = episode.pose(index)
         narrow = np.ascontiguousarray(episode.wide(index, targets)[:, MARGIN:-MARGIN])
         robot = None if pose is None else RobotPose("odom", "camera", pose, np.eye(4))
         result = stage(Frame(index, "camera", narrow, crop.camera.padded(-MARGIN), robot))

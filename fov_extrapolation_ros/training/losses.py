@@ -21,10 +21,10 @@ def gradients(maps: Tensor) -> tuple[Tensor, Tensor]:
     return maps.diff(dim=-1), maps.diff(dim=-2)
 
 
-def label_loss(logits: Tensor, labels: Tensor) -> Tensor:
-    """`labels` is (N, H, W), of any size."""
+def label_loss(logits: Tensor, labels: Tensor, rarity: float) -> Tensor:
+    """`labels` is (N, H, W), of any size. At a `rarity` of 0 all classes count alike, and at 1 by their weights."""
     logits = F.interpolate(logits.float(), labels.shape[-2:], mode="bilinear")
-    weights = logits.new_tensor(_CLASS_WEIGHTS)
+    weights = logits.new_tensor(_CLASS_WEIGHTS) ** rarity
     each = F.cross_entropy(logits, labels.long(), weights, ignore_index=UNKNOWN_LABEL, reduction="none")
     return masked_mean(each, labels != UNKNOWN_LABEL)
 

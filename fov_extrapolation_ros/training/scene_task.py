@@ -34,6 +34,7 @@ class SupervisedTask(Task):
     labelled_share = 0.25  # of the samples, drawn from the pictures with people's labels alone
     rare_share = 0.35  # drawn for their rare classes
     pastes = True
+    rarity = 0.5  # pasting and drawing favour rare classes already
 
     def __init__(self, network: Network, clips: tuple[list[Clip], list[Clip]], targets: Targets, is_new: bool) -> None:
         super().__init__()
@@ -92,7 +93,7 @@ class SupervisedTask(Task):
         error, solid = (log_parallax - target.clamp(min=0.1).log()).abs(), (target > 0) & (sky != Label.SKY)[:, None]
         measured = measured[:, None]
         terms = {
-            "labels": 0.5 * losses.label_loss(logits, labels),
+            "labels": 0.5 * losses.label_loss(logits, labels, self.rarity),
             "parallax": 2 * losses.parallax_loss(log_parallax, target),
             "error": 0.05 * losses.expected_error_loss(expected, error, solid),
             "depth_score": losses.masked_mean((measured / log_parallax.exp() - 1).abs().clamp(max=1), measured > 8),

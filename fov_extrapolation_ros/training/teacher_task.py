@@ -22,6 +22,7 @@ _TOKENS = (16, 24)  # rows and columns of a training crop
 class TeacherTask(SupervisedTask):
     labelled_share = 0.4
     pastes = False
+    rarity = 1.0
 
     def __init__(self, known: list[Shot], clips: tuple[list[Clip], list[Clip]], targets: Targets) -> None:
         """`known` are the shots that have tokens and something to learn from."""
