@@ -28,6 +28,11 @@ def _layer(before: int, after: int, kernel: int = 3, stride: int = 1, gain: floa
     return nn.Sequential(layer, nn.LeakyReLU(0.1))
 
 
+def _without_grid(x: Tensor) -> Tensor:
+    """Removes the chequer that a pixel shuffle can draw, and that the perceptual loss takes for texture."""
+    return F.avg_pool2d(F.avg_pool2d(F.pad(x, (1, 1, 1, 1), "replicate"), 2, 1), 2, 1)
+
+
 class _Residual(nn.Module):
     def __init__(self, channels: int) -> None:
         super().__init__()
@@ -83,7 +88,8 @@ class Generator(nn.Module):
             levels.insert(0, x + self.attend[0](x) if level == 2 else x)
         spread, reflected = quarter[:, -2 * len(Label) :].split(len(Label), 1)
         logits = self.labels(levels[1]) + 2 * spread + reflected
-        detail, smooth = 0.03 * F.pixel_shuffle(self.detail(x), 2), 2 * torch.tanh(0.1 * self.smooth(x))
+        colour, doubt = (0.03 * F.pixel_shuffle(self.detail(x), 2)).split(3, 1)
+        detail, smooth = torch.cat([_without_grid(colour), doubt], 1), 2 * torch.tanh(0.1 * self.smooth(x))
         return detail, smooth, logits, torch.tanh(self.remember(levels[2]))
 
 

@@ -57,7 +57,9 @@ class WideView:
 
     @cached_property
     def source(self) -> Tensor:
-        sides = torch.where(self.sides.remembered, float(Source.REMEMBERED), float(Source.IMAGINED))
+        # A cell is judged at its centre, so the outermost one that was seen may reach into what was not.
+        outward = torch.cat([self.sides.remembered[..., :1], self.sides.remembered[..., :-1]], -1)
+        sides = torch.where(self.sides.remembered & outward, float(Source.REMEMBERED), float(Source.IMAGINED))
         return self.strips.joined(sides, torch.full_like(self.scene.labels, Source.OBSERVED))
 
     @cached_property

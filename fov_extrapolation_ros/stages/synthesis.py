@@ -19,6 +19,8 @@ from fov_extrapolation_ros.stages.propagation import Layers, Past, Present, geom
 from fov_extrapolation_ros.stages.strips import Strips
 
 _MOST_RECALLED = (0.3, 0.8)  # of the two previous outputs, oldest first
+_SEAM_PX = 6.0
+_PAINTED_OVER = 0.08  # change in colour
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,9 @@ def _mixed(
     # These shares stay below 1, so that a long wait cannot amplify anything.
     for most, share, picture in zip(_MOST_RECALLED, recall, before, strict=True):
         result = torch.lerp(result, picture[:, :3], most * torch.sigmoid(5 * share - 3) * picture[:, 3:].sign())
-    return result, (1 - soften - smear - reflect).clamp(0, 1.2)
+    # Detail of what has been painted over would stay behind as bright outlines.
+    change = box_blur((result - colour).abs().mean(1, keepdim=True), 1) / _PAINTED_OVER
+    return result, (1 - soften - smear - reflect).clamp(0, 1.2) / (1 + change.square().square())
 
 
 class Synthesiser:
@@ -103,7 +107,10 @@ class Synthesiser:
         *shares, doubt = resize(smooth[:, :-3], strips.shape).split(1, 1)
 
         result, kept = _mixed(colour, own, detail[:, :3], before, shares)
-        result = colour.where(observed, result)
+        # The reflection meets the observed view without a seam, so what is imagined starts from it.
+        beyond_px = ((now.pixel_positions[:, :1] - 0.5).abs() - 0.5).relu() * now.colour.shape[-1]
+        seam = torch.exp(-beyond_px / _SEAM_PX) * resize((~blended.remembered).float()[:, None], strips.shape)
+        result = colour.where(observed, torch.lerp(result, own, seam))
         root_error = torch.sigmoid(2 * doubt + 5 * detail[:, 3:] - 1)
         colour_scale, depth_scale = self._network.calibration
         sides = Sides(
