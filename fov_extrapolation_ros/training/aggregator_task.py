@@ -66,7 +66,6 @@ def _per_strip(values: Tensor) -> Tensor:
 
 class AggregatorTask(Task):
     learning_rate = 2e-3
-    held_out_batches = 30
 
     def __init__(
         self, network: AggregatorNetwork, episodes: list[list[Episode]], targets: Targets, recipe: AggregatorRecipe
@@ -76,6 +75,8 @@ class AggregatorTask(Task):
         self.network, self._episodes, self._targets, self._recipe = network, episodes, targets, recipe
         self.perceptual, self.image_judge, self.motion_judge = Perceptual(), Discriminator(1), Discriminator(3)
         self._streams: dict[int, _Stream] = {}
+        # The calibration rests on these, and frames of one episode share their errors, so it takes many.
+        self.held_out_batches = min(120, sum(len(each.shots) for each in episodes[1]) // 3 + 1)
 
     @property
     def networks(self) -> list[Network]:

@@ -69,10 +69,11 @@ def draw_episodes(clips: list[Clip], count: int, seed: int, folder: Path, varied
         clip, place = videos.draw(random)
         stride = int(random.choice([1, 2, 3], p=[0.58, 0.35, 0.07])) if varied else 1
         start = int(np.clip(place - stride * LONGEST // 2, 0, max(0, len(clip.shots) - stride * LONGEST)))
-        episodes.append(
-            _episode(clip.shots[start + random.integers(stride) :: stride][:LONGEST], random, folder, varied)
-        )
-    frames = sum(len(each.shots) for each in episodes)
+        shots = clip.shots[start + random.integers(stride) :: stride][:LONGEST]
+        # Held-out clips are short, and one place that is drawn often would decide the calibration.
+        if varied or all(shots != each.shots for each in episodes):
+            episodes.append(_episode(shots, random, folder, varied))
+    frames = sum(len(each.shots) for each in episodes) if varied else count * LONGEST // 2
     for _ in range(frames // 8):
         clip, place = anything.draw(random)
         episodes.append(_episode(clip.shots[place : place + 1], random, folder, varied))
