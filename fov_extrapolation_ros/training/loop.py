@@ -22,7 +22,7 @@ from fov_extrapolation_ros.training.options import TrainOptions
 from fov_extrapolation_ros.training.report import write_report
 from fov_extrapolation_ros.training.task import Batch, Task
 
-_REPORTS = 6
+_REPORTS, _SETTLING_BATCHES = 6, 60
 _CHECKPOINT_S = 60.0
 _log = logging.getLogger(__name__)
 
@@ -97,6 +97,8 @@ class Loop:
             bar.update(min(100, int(100 * self._progress)) - bar.n)
             is_due = int(self._progress * _REPORTS) > int(progress * _REPORTS)
             if accelerator.is_main_process and (is_due or self._spent_s - saved_s > _CHECKPOINT_S):
+                if self._progress >= 1:
+                    self._settle(batches, progress)
                 if is_due:
                     self._report(_means(recent), progress)
                 self._save()
@@ -104,6 +106,15 @@ class Loop:
         bar.close()
         accelerator.wait_for_everyone()
         accelerator.free_memory()
+
+    @torch.no_grad()
+    def _settle(self, batches: Iterator[Batch], progress: float) -> None:
+        """Batch statistics follow the last few batches. If those are small, the mean of many serves better."""
+        layers = [layer for layer in self._task.modules() if isinstance(layer, torch.nn.BatchNorm2d)]
+        for count, batch in enumerate(islice(batches, min(_SETTLING_BATCHES, self._step) if layers else 0), 1):
+            for layer in layers:
+                layer.momentum = 1 / count
+            self._task(send_to_device(batch, self._accelerator.device), progress)
 
     @torch.no_grad()
     def _report(self, training: dict[str, float], progress: float) -> None:
