@@ -20,6 +20,8 @@ _LEAST_ERROR = 0.03
 _CHANGED = 0.7
 _UNEXPLAINED_SHARE = 0.5
 _MOVING_SHARE, _NOISE_COST = 0.57, 0.1
+_MOVING_DEPARTURE = 0.33  # in log depth
+_MOVED_RELIEF = 0.25
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,10 @@ def _mismatch_cost(texture: Tensor) -> Tensor:
     return box_blur((1.3 * texture.abs()).clamp(max=1), 2) + _NOISE_COST
 
 
+def _weight(evidence: Evidence) -> Tensor:
+    return (evidence.information / 100).clamp(max=1)
+
+
 def unexplained(evidence: Evidence, labels: Tensor, texture: Tensor) -> Tensor:
     """From 0 to 1: broad still regions that no depth near the prior explains."""
     still = ((labels < FIRST_MOVABLE) & (labels != Label.SKY)).float()
@@ -63,7 +69,7 @@ def doubted(prior: Tensor, prior_error: Tensor, evidence: Evidence, lost: Tensor
 
     One scale cannot mend a network that has the houses right and the ground wrong, as under a low camera.
     """
-    weight = (evidence.information / 100).clamp(max=1)
+    weight = _weight(evidence)
     departure, total = box_blur(torch.stack([weight * (evidence.value - prior), weight]), 10)
     contradiction = 0.7 * departure.abs() / (total + 0.05)
     return torch.maximum(prior_error, torch.maximum(contradiction, WORST_ERROR * lost)).clamp(max=WORST_ERROR)
@@ -97,11 +103,19 @@ def carry(
     return Evidence(found, information * holds * _KEPT_PER_STEP, torch.zeros_like(prior))
 
 
-def moving_things(evidence: Evidence, labels: Tensor, texture: Tensor) -> Tensor:
-    """People and vehicles that a still world does not explain. Blank parts follow the textured ones round them."""
-    movable = is_movable(labels)
-    unrest, total = box_blur(box_blur(torch.stack([evidence.unrest, _mismatch_cost(texture)]) * movable, 4), 4)
-    return (dilate(movable.float()) > 0) & (unrest > _MOVING_SHARE * total + 1e-4)
+def moving_things(evidence: Evidence, prior: Tensor, labels: Tensor, texture: Tensor, moved: Tensor) -> Tensor:
+    """People and vehicles that a still world does not explain. Blank parts follow the textured ones round them.
+
+    A car that keeps pace does match a still one, but much farther off than it looks. Where something `moved` in
+    the frame before, less evidence will do.
+    """
+    movable, weight = is_movable(labels), _weight(evidence)
+    cues = torch.stack([evidence.unrest, _mismatch_cost(texture), weight * (evidence.value - prior), weight])
+    unrest, mismatch, departure, total = box_blur(box_blur(cues * movable, 4), 4)
+    doubt = torch.maximum(
+        unrest / (_MOVING_SHARE * mismatch + 1e-4), departure.abs() / (_MOVING_DEPARTURE * (total + 0.05))
+    )
+    return (dilate(movable.float()) > 0) & (doubt > 1 - _MOVED_RELIEF * dilate(moved.float(), 3))
 
 
 def without(evidence: Evidence, moving: Tensor, labels: Tensor) -> Evidence:

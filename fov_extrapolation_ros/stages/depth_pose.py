@@ -173,7 +173,8 @@ class DepthPoseStage:
                 lost = depth_filter.unexplained(evidence, sight.guess.labels, sight.texture)
 
         labels = sight.guess.labels
-        moving = depth_filter.moving_things(evidence, labels, sight.texture)
+        moved = history.previous_scene.moving if history.previous_scene else torch.zeros_like(labels)
+        moving = depth_filter.moving_things(evidence, prior, labels, sight.texture, moved)
         evidence = depth_filter.without(evidence, moving, labels)
         inverse_depth, depth_error = depth_filter.fuse(prior, prior_error, evidence, moving | (labels == Label.SKY))
         scene = Scene(inverse_depth, torch.maximum(depth_error, _UNEXPLAINED_ERROR * lost**2), labels, moving)
