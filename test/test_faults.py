@@ -45,7 +45,7 @@ def test_scale_follows_the_odometry_for_another_camera(drive):
         run_stages(frames_of(range(54, 66), drive), ["depth_pose"], crop=1)[-1].depth_pose.depth_m,
         view(drive, 65).depth_m,
     )
-    ratio = (to_array(depth) / truth)[truth < 30]
+    ratio = to_array(depth)[truth < 30] / truth[truth < 30]
     assert np.nanmedian(ratio) == pytest.approx(1, abs=0.05) and np.nanmedian(np.abs(ratio - 1)) < 0.1
 
 
@@ -55,7 +55,8 @@ def test_scale_follows_the_odometry_in_a_world_half_the_size():
         for raw in frames_of(range(36, 44))
     ]
     depth, truth = run_stages(halved, ["depth_pose"])[-1].depth_pose.depth_m, view(SMALL, 43).depth_m[:, 120:360]
-    assert np.median((to_array(depth) / truth)[truth < 30]) == pytest.approx(0.5, rel=0.05)
+    ratio = to_array(depth)[truth < 30] / truth[truth < 30]
+    assert np.isfinite(ratio).mean() > 0.95 and np.nanmedian(ratio) == pytest.approx(0.5, rel=0.05)
 
 
 @pytest.mark.parametrize(

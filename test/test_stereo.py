@@ -2,10 +2,12 @@ import av
 import cv2
 import numpy as np
 import pytest
+import torch
 from support import SMALL, camera_records, command, frames_of, pixels, psnr, read_bag, run_stages, view, write_bag
 
 from fov_extrapolation_ros.devices import to_array
 from fov_extrapolation_ros.geometry.camera import Camera
+from fov_extrapolation_ros.geometry.stereo import view_from_the_right
 from fov_extrapolation_ros.labels import Label
 from fov_extrapolation_ros.recordings.synthetic.drive import SyntheticDrive
 from fov_extrapolation_ros.views.video import new_video
@@ -20,10 +22,12 @@ def stereo(device):
 def test_any_baseline_to_either_side_is_near_the_true_view(stereo, baseline_m):
     moved, truth = stereo.at(baseline_m), SMALL.view(40, right_m=baseline_m).bgr
     assert psnr(moved.right_bgr, truth) > psnr(view(SMALL, 40).bgr, truth) + 3
-    confidence, error = to_array(moved.confidence), np.abs(moved.right_bgr / 255 - truth / 255).mean(2)
+    confidence, side = to_array(moved.confidence), int(np.sign(baseline_m))
     assert confidence.min() >= 0 and confidence.max() <= 1
     assert confidence[-10:, -3:].max() == 0 if baseline_m > 0 else confidence[-10:, :3].max() == 0
-    assert error[confidence < 0.3].mean() > 1.5 * error[confidence > 0.7].mean()
+    disparity = SMALL.camera.fx * abs(baseline_m) / view(SMALL, 40).depth_m[:, ::side]
+    seen = view_from_the_right(torch.tensor(disparity)[None, None])[2][0, 0].numpy()[:, ::side]
+    assert confidence[~seen].mean() < 0.5 * confidence[seen].mean()
 
 
 def test_no_baseline_gives_the_input(stereo):

@@ -108,7 +108,9 @@ def test_matched_parallax_is_true_for_both_cameras_and_follows_a_crop(kitti_like
         )
         parallax, depth = crop.parallax(measured), crop.image(depth)
         known = (parallax > 0) & (depth < 25)
-        assert known.mean() > 0.3 and np.median((parallax * depth)[known]) == pytest.approx(crop.camera.fx, rel=0.03)
+        assert known.mean() > 0.3 and np.median(parallax[known] * depth[known]) == pytest.approx(
+            crop.camera.fx, rel=0.03
+        )
 
 
 def test_a_turned_or_doubled_crop_shows_a_point_where_its_camera_expects_it():

@@ -63,7 +63,8 @@ class Episode:
 
 def draw_episodes(clips: list[Clip], count: int, seed: int, folder: Path, varied: bool) -> list[Episode]:
     """`count` from video. Single pictures show more streets, so they teach what was never seen: alone, and as pans."""
-    random, episodes = np.random.default_rng(seed), []
+    random = np.random.default_rng(seed)
+    episodes: list[Episode] = []
     videos, anything = Lottery([clip for clip in clips if clip.is_video and len(clip.shots) > 1]), Lottery(clips)
     for _ in range(count if videos else 0):
         clip, place = videos.draw(random)

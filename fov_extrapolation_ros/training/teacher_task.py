@@ -35,7 +35,7 @@ class TeacherTask(SupervisedTask):
         shot = clip.shots[place]
         mirrored, whole = bool(shot.labels) and random.random() < 0.5, cache.canonical(shot.camera)
         tokens = read_tokens(self._targets.folder, shot, mirrored)
-        top, left = (random.integers(1 + max(0, tokens.shape[n] - _TOKENS[n])) for n in (0, 1))
+        top, left = (int(random.integers(1 + max(0, tokens.shape[n] - _TOKENS[n]))) for n in (0, 1))
         if column is not None:
             left = round((1 - column if mirrored else column) * max(0, tokens.shape[1] - _TOKENS[1]))
         down, across = STRIDE * np.divide(tokens.shape[:2], whole.shape)
