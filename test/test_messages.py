@@ -10,7 +10,7 @@ from support import BUILD, ROOT, frames_of, pixels, run_stages
 
 from fov_extrapolation_ros.inputs.topics import info_topic_beside
 from fov_extrapolation_ros.messages import scene
-from fov_extrapolation_ros.messages.outputs import OUTPUTS, PICTURES
+from fov_extrapolation_ros.messages.outputs import OUTPUTS, PICTURES, OutputMaker
 from fov_extrapolation_ros.recordings.bag_writer import typestore
 from fov_extrapolation_ros.settings import MAX_KEYFRAMES
 
@@ -33,6 +33,13 @@ def test_coordinates_and_keyframes_survive_packing():
     assert np.array_equal(keyframe.bgr, result.memory[0].bgr)
     for name, values in vars(result.memory[0].scene).items():
         torch.testing.assert_close(getattr(keyframe.scene, name), values)
+
+
+def test_every_keyframe_that_coordinates_name_has_been_sent():
+    maker, sent = OutputMaker(BUILD, "world"), set()
+    for result in run_stages(frames_of(range(36, 50)), ["depth_pose"], max_keyframes=3):
+        sent |= {(each.serial, each.revision) for each in maker("keyframes", result.depth_pose)}
+        assert {(warp.serial, warp.revision) for warp in result.depth_pose.coordinates.keyframes} <= sent
 
 
 @given(st.integers(2, MAX_KEYFRAMES), st.integers(0, 999))

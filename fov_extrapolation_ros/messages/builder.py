@@ -4,9 +4,9 @@ from abc import ABC, abstractmethod
 from typing import Any
 
 import numpy as np
-from scipy.spatial.transform import Rotation
 
 from fov_extrapolation_ros.geometry.camera import Camera
+from fov_extrapolation_ros.geometry.poses import to_rotation_vector
 from fov_extrapolation_ros.inputs.calibration import Lens
 
 
@@ -49,7 +49,10 @@ class Builder(ABC):
         return self.make(f"geometry_msgs/{kind}", **dict(zip("xyzw", map(float, values), strict=False)))
 
     def _quaternion(self, pose: np.ndarray) -> Any:
-        return self._xyz("Quaternion", Rotation.from_matrix(pose[:3, :3]).as_quat())
+        # SciPy's conversion is slow, and coordinates hold a pose for each keyframe.
+        half_turn = to_rotation_vector(pose) / 2
+        angle = np.linalg.norm(half_turn)
+        return self._xyz("Quaternion", np.append(half_turn * np.sinc(angle / np.pi), np.cos(angle)))
 
     def transform(self, pose: np.ndarray) -> Any:
         shift = self._xyz("Vector3", pose[:3, 3])

@@ -96,7 +96,11 @@ def _info(stage: str, describe: Callable[[Any], tuple[Any, ...]]) -> Output:
 
 
 def _keyframes(maker: OutputMaker, header: Any, result: Any) -> list[Any]:
-    return [keyframe_message(maker.build, header.frame_id, each) for each in maker.keyframes.due(result.memory)]
+    # A source may be refined and dropped from the memory in one frame, and this frame's coordinates still name it.
+    needed = {each.serial: each for each in (*(source.keyframe for source in result.sources), *result.memory)}
+    return [
+        keyframe_message(maker.build, header.frame_id, each) for each in maker.keyframes.due(tuple(needed.values()))
+    ]
 
 
 def _coordinates(maker: OutputMaker, header: Any, result: Any) -> list[Any]:

@@ -101,7 +101,10 @@ class AggregatorNode(StageNode):
     def _on_match(self, image: Any, _odometry: Odometry, coordinates: Coordinates) -> None:
         self._matched_s = time.monotonic()
         self._read_s = min(self._read_s, self._matched_s)
-        self.inbox.put((self._arrivals_for(image), coordinates))
+        arrivals = self._arrivals_for(image)
+        while arrivals and self._recent[0] is not arrivals[0]:  # depth_pose never goes back to older ones
+            self._recent.popleft()
+        self.inbox.put((arrivals, coordinates))
 
     def _on_keyframe(self, message: Keyframe) -> None:
         key = message.serial, message.revision

@@ -1,11 +1,11 @@
 """The running graph, measured from outside: latency to each output, and the highest rate that it keeps up with."""
 
+import struct
 import time
 from collections import defaultdict, deque
 from collections.abc import Iterator
 from dataclasses import asdict
 from functools import partial
-from typing import Any
 
 import numpy as np
 import rclpy
@@ -17,7 +17,6 @@ from fov_extrapolation_ros.benchmarks.stages import Table
 from fov_extrapolation_ros.devices import choose_device
 from fov_extrapolation_ros.errors import InputError
 from fov_extrapolation_ros.inputs.frames import RawFrame
-from fov_extrapolation_ros.inputs.transforms import stamp_ns
 from fov_extrapolation_ros.messages.outputs import OUTPUTS
 from fov_extrapolation_ros.messages.replay import KINDS, Replay
 from fov_extrapolation_ros.nodes import qos
@@ -45,11 +44,13 @@ class _Camera:
         self._latencies: dict[str, list[float]] = defaultdict(list)
         for topic in _WATCHED:
             self.node.create_subscription(
-                message_type(OUTPUTS[topic].kind), topic, partial(self._heard, topic), qos.STREAM
+                message_type(OUTPUTS[topic].kind), topic, partial(self._heard, topic), qos.STREAM, raw=True
             )
 
-    def _heard(self, topic: str, message: Any) -> None:
-        if (sent := self._sent.get(stamp_ns(message))) is not None:
+    def _heard(self, topic: str, serialised: bytes) -> None:
+        """Only the stamp is read, which follows CDR's four bytes, since the benchmark shares the nodes' cores."""
+        seconds, nanoseconds = struct.unpack_from("=iI", serialised, 4)
+        if (sent := self._sent.get(seconds * 10**9 + nanoseconds)) is not None:
             self._latencies[topic].append(time.monotonic() - sent)
 
     def _spin_until(self, deadline: float) -> None:

@@ -1,5 +1,6 @@
 """The nodes' executables. Heavy imports wait until Ctrl-C is handled, so that it never prints a traceback."""
 
+import gc
 import os
 import signal
 import sys
@@ -76,6 +77,7 @@ def _run_stages(*names: str) -> None:
                     raise InputError(node.failure)
             for node in nodes:
                 node.trigger_activate()
+            gc.freeze()  # a full collection over PyTorch's and Numba's objects would cost a frame or two
             _spin(nodes, lambda: not stopping.is_set())
         finally:
             for node in nodes:

@@ -8,6 +8,7 @@ from typing import Any
 from diagnostic_msgs.msg import DiagnosticArray
 from rclpy.clock import Clock, ClockType
 from rclpy.lifecycle import LifecycleNode, LifecycleState, TransitionCallbackReturn
+from rclpy.publisher import PublisherEventCallbacks
 
 from fov_extrapolation_ros.devices import choose_device
 from fov_extrapolation_ros.errors import InputError, out_of_memory_advice
@@ -24,6 +25,8 @@ from fov_extrapolation_ros.nodes.subscriptions import MatchedSubscription
 from fov_extrapolation_ros.settings import Settings
 
 _REMINDER_S = 5.0
+# The executor visits every event handler for every message. A subscriber warns of a wrong QoS itself.
+_NO_EVENTS = PublisherEventCallbacks(use_default_callbacks=False)
 
 
 def _explained(error: Exception) -> str:
@@ -115,7 +118,11 @@ class StageNode(LifecycleNode):
             if output.stage == self._stage_name:
                 profile = qos.KEYFRAMES if topic == "keyframes" else qos.STREAM
                 self._outputs[topic] = self.create_lifecycle_publisher(
-                    message_type(output.kind), topic, profile, qos_overriding_options=qos.OVERRIDABLE
+                    message_type(output.kind),
+                    topic,
+                    profile,
+                    qos_overriding_options=qos.OVERRIDABLE,
+                    event_callbacks=_NO_EVENTS,
                 )
         return TransitionCallbackReturn.SUCCESS
 
