@@ -39,7 +39,7 @@ class StereoRecipe(Checked):
     confidence: float = setting(0.3, "λ8: V against the consistency. 0 is the no-confidence ablation.", (0.0, 100.0))
     matching: float = setting(0.5, "Parallax from semi-global matching and the teacher.", (0.0, 100.0))
     squared: float = setting(8.0, "Squared error of the final view, which keeps wild guesses rare.", (0.0, 100.0))
-    perceptual: float = setting(0.3, "LPIPS of the final view, against blur.", (0.0, 100.0))
+    perceptual: float = setting(0.8, "LPIPS of the final view, against blur.", (0.0, 100.0))
 
 
 class StereoTask(Task):
