@@ -143,20 +143,20 @@ def _record(weights: Path, targets: Targets, episode: Episode) -> None:
 def _geometry(result: DepthPose) -> dict[str, np.ndarray]:
     """A keyframe is named by its frame's index."""
     coordinates, scene = result.coordinates, result.scene
-    strips, count = STRIPS, len(coordinates.keyframes)
-    positions = reduced(strips.in_narrow(torch.device("cpu")), 2)[:, None].repeat(1, KEYFRAMES + 2, 1, 1, 1)
-    valid = torch.zeros(2, KEYFRAMES, *strips.cell_shape, dtype=torch.bool)
+    count = len(coordinates.keyframes)
+    positions = reduced(STRIPS.in_narrow(torch.device("cpu")), 2)[:, None].repeat(1, KEYFRAMES + 2, 1, 1, 1)
+    valid = torch.zeros(2, KEYFRAMES, *STRIPS.cell_shape, dtype=torch.bool)
     poses, frames = np.tile(np.eye(4, dtype=np.float32), (KEYFRAMES, 1, 1)), np.full(KEYFRAMES, coordinates.stamp_ns)
     for n, warp in enumerate(coordinates.keyframes):
-        positions[:, n], valid[:, n] = strips.cut(warp.positions), strips.cut(warp.valid)
+        positions[:, n], valid[:, n] = STRIPS.cut(warp.positions), STRIPS.cut(warp.valid)
         poses[n], frames[n] = warp.wide_from_source, warp.stamp_ns
     for back, warp in enumerate(reversed(coordinates.previous_wide), 1):
-        positions[:, -back] = strips.in_strip(strips.cut(warp.positions))
+        positions[:, -back] = STRIPS.in_strip(STRIPS.cut(warp.positions))
     return {
         "index": np.array(coordinates.stamp_ns),
         "positions": (positions.clamp(-2, 2) * POSITION_STEPS).round().short().numpy(),
         "valid": np.packbits(valid.numpy(), -1),
-        "surface": strips.cut(coordinates.surface).log().half().numpy(),
+        "surface": STRIPS.cut(coordinates.surface).log().half().numpy(),
         "poses": poses,
         "keyframes": frames,
         "has_earlier": np.array([len(coordinates.previous_wide) > 1, count > 0]),

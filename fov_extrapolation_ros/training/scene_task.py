@@ -52,7 +52,7 @@ class SupervisedTask(Task):
         return 0.5 if parameter_name.startswith("network.encoder") else 1.0
 
     def batches(self, held_out: bool, size: int, random: np.random.Generator) -> Iterator[Batch]:
-        rarities = Rarities(self._lotteries[0], self._targets) if self.rare_share and not held_out else None
+        rarities = Rarities(self._lotteries[0], self._targets) if not held_out else None
 
         def draw() -> dict[str, Any]:
             if rarities and random.random() < self.rare_share:
