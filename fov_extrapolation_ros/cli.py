@@ -15,6 +15,7 @@ import typer
 from typer import Argument, Option
 from typer.core import TyperCommand
 
+from fov_extrapolation_ros.allocator import keep_freed_memory
 from fov_extrapolation_ros.errors import InputError, out_of_memory_advice
 from fov_extrapolation_ros.parameter_file import load_settings
 from fov_extrapolation_ros.settings import Settings, describe, refuse_radians
@@ -322,6 +323,7 @@ def _extra(name: str) -> Iterator[None]:
 def main() -> None:
     logging.basicConfig(format="%(message)s")
     logging.getLogger("fov_extrapolation_ros").setLevel(logging.INFO)
+    keep_freed_memory()
     # Unwinding removes unfinished outputs.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:

@@ -11,6 +11,7 @@ from importlib import import_module
 from threading import Event, Thread
 from typing import Any
 
+from fov_extrapolation_ros.allocator import keep_freed_memory
 from fov_extrapolation_ros.errors import InputError
 from fov_extrapolation_ros.nodes.dependencies import import_advice
 from fov_extrapolation_ros.nodes.transport import use_large_transport
@@ -28,6 +29,7 @@ def _process() -> Iterator[Event]:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: Thread(target=stopping.set).start())
     use_large_transport()
+    keep_freed_memory()
     try:
         import rclpy
         from rclpy.signals import SignalHandlerOptions
