@@ -6,12 +6,13 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fov_extrapolation_ros.backends.kernels import painting, stereo, warping
+from fov_extrapolation_ros.backends.kernels import painting, resizing, stereo, warping
 from fov_extrapolation_ros.geometry import poses
 from fov_extrapolation_ros.geometry.camera import Camera
 from fov_extrapolation_ros.geometry.painting import develop, paint
+from fov_extrapolation_ros.geometry.sampling import resize
 from fov_extrapolation_ros.geometry.splatting import splat
-from fov_extrapolation_ros.geometry.stereo import warp_rightward
+from fov_extrapolation_ros.geometry.stereo import refined_right_view, warp_rightward
 from fov_extrapolation_ros.geometry.views import Cylinder, lens_of, rays_through, relative_poses
 from fov_extrapolation_ros.geometry.warping import NO_SCORE, Channel, warp
 
@@ -101,6 +102,22 @@ def test_the_stereo_warp(seed, height, width):
     assert_same(stereo.warp_rightward, warp_rightward, image, disparity, share=0.99)
 
 
+@given(seeds, sides, sides, sides, sides)
+def test_the_refined_stereo_view(seed, height, width, rows, columns):
+    pixels, disparity = (255 * noise(seed, height, width, 3)).byte(), 6 * noise(seed, height, width)
+    arguments = pixels, disparity, noise(seed, 4, rows, columns) - 0.5
+    (ours, our_confidence), (theirs, confidence) = (
+        f(*arguments) for f in (stereo.refined_right_view, refined_right_view)
+    )
+    assert ((ours.int() - theirs).abs() <= 1).float().mean() >= 0.99
+    assert np.isclose(our_confidence, confidence, atol=1e-4).mean() >= 0.99
+
+
+@given(seeds, sides, sides, sides, sides)
+def test_resizing(seed, height, width, rows, columns):
+    assert_same(resizing.resize, resize, noise(seed, 2, 3, height, width), (rows, columns), tolerance=1e-4)
+
+
 @pytest.mark.parametrize("damage", [np.nan, np.inf, -1e30])
 @pytest.mark.parametrize("compiled", [False, True])
 def test_damaged_numbers_never_lead_outside_a_picture(damage, compiled):
@@ -116,3 +133,5 @@ def test_damaged_numbers_never_lead_outside_a_picture(damage, compiled):
     assert np.allclose(run(painting.paint, paint, torch.zeros(2, 1, 2, 4, 4), *rest), 0.2)
     shift = stereo.warp_rightward if compiled else warp_rightward
     assert (shift(torch.ones(1, 3, 16, 16), torch.full((1, 1, 16, 16), damage))[0] == 1).all()
+    shift = stereo.refined_right_view if compiled else refined_right_view
+    assert (shift(grey, torch.full((16, 16), damage), torch.zeros(4, 4, 4))[0] == 51).all()

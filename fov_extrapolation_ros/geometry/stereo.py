@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from fov_extrapolation_ros.geometry.sampling import resize
+
 
 def read_columns(maps: Tensor, columns: Tensor) -> Tensor:
     """Each row read at the (N, 1, H, W) columns, linearly. The border repeats outward."""
@@ -40,3 +42,14 @@ def warp_rightward(image: Tensor, disparity_px: Tensor) -> tuple[Tensor, Tensor,
     """The right view, its disparity, and 1 where the left view shows its pixels, else 0."""
     columns, landed, seen = view_from_the_right(disparity_px)
     return read_columns(image, columns), landed, seen.float()
+
+
+def refined_right_view(pixels: Tensor, disparity_px: Tensor, refinement: Tensor) -> tuple[Tensor, Tensor]:
+    """The right view of an (H, W, 3) uint8 picture with (H, W) disparity, and its (H, W) confidence.
+
+    `refinement` is (4, h, w): colour to add, and the confidence of what the left view shows. The rest has none.
+    """
+    warped, _, seen = warp_rightward(pixels.permute(2, 0, 1)[None].float(), disparity_px[None, None])
+    addition, confidence = resize(refinement, disparity_px.shape).split(3)
+    right = (torch.add(warped[0], addition, alpha=255).nan_to_num() + 0.5).clamp(0, 255).byte()
+    return right.permute(1, 2, 0).contiguous(), confidence[0] * seen[0, 0]

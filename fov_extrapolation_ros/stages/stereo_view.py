@@ -9,13 +9,12 @@ import torch
 from torch import Tensor
 
 from fov_extrapolation_ros.backends.backend import Backend
-from fov_extrapolation_ros.backends.devices import to_array, to_pixels, to_planes
-from fov_extrapolation_ros.backends.kernels import painting as painting_kernels
+from fov_extrapolation_ros.backends.devices import to_array, to_planes, uploaded
+from fov_extrapolation_ros.backends.kernels import resizing
 from fov_extrapolation_ros.backends.kernels import stereo as stereo_kernels
 from fov_extrapolation_ros.geometry.ground import flat_world
-from fov_extrapolation_ros.geometry.painting import develop
 from fov_extrapolation_ros.geometry.sampling import box_blur, resize
-from fov_extrapolation_ros.geometry.stereo import warp_rightward
+from fov_extrapolation_ros.geometry.stereo import refined_right_view, warp_rightward
 from fov_extrapolation_ros.inputs.frames import Frame
 from fov_extrapolation_ros.memory.scene import Scene
 from fov_extrapolation_ros.networks.mobilenet import input_shape
@@ -27,7 +26,8 @@ from fov_extrapolation_ros.settings import Settings
 class _Steps:
     warp: Callable[[Tensor, Tensor], tuple[Tensor, Tensor, Tensor]]
     refine: Callable[[Tensor, Tensor, Tensor], tuple[Tensor, Tensor]]
-    develop: Callable[[Tensor, Tensor], Tensor]
+    full_size: Callable[[Tensor, Tensor, Tensor], tuple[Tensor, Tensor]]
+    resize: Callable[[Tensor, tuple[int, ...]], Tensor]
 
 
 @dataclass(frozen=True)
@@ -39,8 +39,8 @@ class StereoView:
 
     frame: Frame
     baseline_m: float
-    image: Tensor  # (1, 3, H, W)
-    small_image: Tensor  # as the networks take it
+    pixels: Tensor  # (H, W, 3) uint8
+    small_image: Tensor  # (1, 3, h, w), as the networks take it
     inverse_depth: Tensor  # (1, 1, h, w)
     steps: _Steps
 
@@ -49,55 +49,53 @@ class StereoView:
         return replace(self, baseline_m=baseline_m)
 
     @cached_property
-    def _large_inverse_depth(self) -> Tensor:
-        return resize(self.inverse_depth, self.frame.camera.shape)
-
-    @cached_property
     def depth_m(self) -> Tensor:
-        return 1 / self._large_inverse_depth[0, 0]
+        return 1 / self.steps.resize(self.inverse_depth, self.frame.camera.shape)[0, 0]
 
     @cached_property
     def disparity_px(self) -> Tensor:
         """On the input's grid: its column less the other view's."""
-        return self.frame.camera.fx * self.baseline_m * self._large_inverse_depth[0, 0]
+        return self._disparity_px(self.frame.camera.shape)[0, 0]
 
-    def _rightward(self, maps: Tensor) -> Tensor:
-        return maps.flip(3) if self.baseline_m < 0 else maps
+    def _disparity_px(self, shape: tuple[int, ...]) -> Tensor:
+        focal_px = self.frame.camera.fx * shape[1] / self.frame.camera.width
+        return self.steps.resize(focal_px * self.baseline_m * self.inverse_depth, shape)
 
-    def _warped(self, image: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        focal_px = self.frame.camera.fx * image.shape[3] / self.frame.camera.width
-        large = self._large_inverse_depth if image is self.image else resize(self.inverse_depth, image.shape[2:])
-        return self.steps.warp(self._rightward(image), self._rightward(focal_px * abs(self.baseline_m) * large))
+    def _mirrored(self, maps: Tensor, axis: int = -1) -> Tensor:
+        """A view to the left is the mirror image of one to the right."""
+        return maps.flip(axis) if self.baseline_m < 0 else maps
 
-    @cached_property
-    def _large(self) -> tuple[Tensor, Tensor, Tensor]:
-        return self._warped(self.image)
+    def _refinement(self) -> Tensor:
+        """(4, h, w): what is added to the warped view, and the confidence."""
+        disparity_px = self._disparity_px(tuple(self.small_image.shape[2:])).abs()
+        warped = self.steps.warp(self._mirrored(self.small_image), self._mirrored(disparity_px))
+        doubt, addition = (each[0].float().nan_to_num(0, 0, 0) for each in self.steps.refine(*warped))
+        # A view that has hardly moved needs no refining, whatever the networks say.
+        doubt = doubt * min(1.0, abs(self.baseline_m) / 0.1)
+        return torch.cat([doubt * addition, 1 - doubt])
+
+    def _view(self, refinement: Tensor) -> tuple[Tensor, Tensor]:
+        disparity_px = self._mirrored(-self.disparity_px) if self.baseline_m < 0 else self.disparity_px
+        pixels, confidence = self.steps.full_size(self._mirrored(self.pixels, 1), disparity_px, refinement)
+        return self._mirrored(pixels, 1), self._mirrored(confidence)
 
     @cached_property
     def _refined(self) -> tuple[Tensor, Tensor]:
-        """The doubt, and what is added to the warped view, at the networks' size."""
-        doubt, addition = (
-            each.float().nan_to_num(0, 0, 0) for each in self.steps.refine(*self._warped(self.small_image))
-        )
-        # A view that has hardly moved needs no refining, whatever the networks say.
-        doubt = doubt * min(1.0, abs(self.baseline_m) / 0.1)
-        return doubt, doubt * addition
+        return self._view(self._refinement())
 
     @cached_property
     def warped_bgr(self) -> np.ndarray:
         """Before the refiner."""
-        return to_pixels(self._rightward(self._large[0])[0])
+        return to_array(self._view(self.small_image.new_zeros(4, 1, 1))[0])
 
     @cached_property
     def right_bgr(self) -> np.ndarray:
-        doubt, addition = self._refined
-        pixels = self.steps.develop(self._large[0], torch.cat([addition, torch.ones_like(doubt)], 1))[0]
-        return to_array(pixels.flip(1) if self.baseline_m < 0 else pixels)
+        return to_array(self._refined[0])
 
-    @cached_property
+    @property
     def confidence(self) -> Tensor:
         """0 for a pixel that the input does not show, whatever the merger thinks of it."""
-        return self._rightward(resize(1 - self._refined[0], self.image.shape[2:]) * self._large[2])[0, 0]
+        return self._refined[1]
 
 
 def _unrefined(warped: Tensor, _disparity_px: Tensor, _seen: Tensor) -> tuple[Tensor, Tensor]:
@@ -116,18 +114,19 @@ class StereoViewStage:
             network = backend.load(StereoNetwork)
             self._predictor, refine = backend.compiled(network.predictor), backend.compiled(network.mender)
         warp = backend.step(warp_rightward, stereo_kernels.warp_rightward)
-        self._steps = _Steps(warp, refine, backend.step(develop, painting_kernels.develop))
+        full_size = backend.step(refined_right_view, stereo_kernels.refined_right_view)
+        self._steps = _Steps(warp, refine, full_size, backend.step(resize, resizing.resize))
 
     @torch.inference_mode()
     def __call__(self, frame: Frame, scene: Scene | None = None) -> StereoView:
         """With `depth_pose`'s scene of this frame, the disparity is that depth's. Else it is predicted here."""
         settings, (rows, columns) = self._settings, input_shape(frame.camera)
         small = frame.camera.resized(columns, rows)
-        image, small_image = (to_planes(frame.bgr, self.device, shape)[None] for shape in (None, small.shape))
+        pixels, small_image = uploaded(frame.bgr, self.device), to_planes(frame.bgr, self.device, small.shape)[None]
         if scene:
             inverse_depth = scene.inverse_depth[None, None]
         elif self._predictor:
             inverse_depth = self._predictor(small_image).float().exp() / small.fx
         else:
             inverse_depth = flat_world(small, settings.camera_height, settings.camera_pitch, self.device)[None, None]
-        return StereoView(frame, self.baseline_m, image, small_image, inverse_depth, self._steps)
+        return StereoView(frame, self.baseline_m, pixels, small_image, inverse_depth, self._steps)

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import cv2
 import numpy as np
 import torch
 from numba import types, uint8, uint32, uint64
@@ -20,7 +19,7 @@ from fov_extrapolation_ros.backends.kernels.compiling import (
     inlined,
     kernel,
 )
-from fov_extrapolation_ros.geometry.sampling import resize
+from fov_extrapolation_ros.backends.kernels.resizing import read_line, resize, widened, write_pixels
 
 _PIXEL_PAIRS = types.Array(uint64, 1, "A", readonly=True, aligned=False)
 
@@ -100,54 +99,33 @@ def _paint_frame(
                 _add_channel(corners, 16, right, down, weight, gain[2] / REAL(255), canvas[2, y, start:stop])
 
 
-def _enlarged(maps: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    result = np.empty((*maps.shape[:-2], *shape), np.float32)
-    for plane, target in zip(maps.reshape(-1, *maps.shape[-2:]), result.reshape(-1, *shape), strict=True):
-        cv2.resize(plane, shape[::-1], target)
-    return result
-
-
 def paint(
     positions: Tensor, weights: Tensor, gains: Tensor, filling: Tensor, shape: tuple[int, int], *images: Tensor
 ) -> Tensor:
-    canvas, places, weight, gain = _enlarged(array(filling), shape), array(positions), array(weights), array(gains)
+    canvas, places, weight, gain = map(array, (resize(filling, shape), positions, weights, gains))
     for view, n in np.argwhere(weight.any((2, 3))):
         bgr = array(images[n])
         _paint_frame(_pixel_pairs(bgr), *bgr.shape[:2], places[view, n], weight[view, n], gain[view, n], canvas[view])
     return torch.from_numpy(canvas)
 
 
-@inlined
-def _byte(value: Any) -> Any:
-    return uint8(np.int32(clamped(value, ZERO, ONE) * REAL(255) + HALF))
-
-
 @kernel(given(3), given(3), filled(2, uint8))
 def _develop(canvas: np.ndarray, residual: np.ndarray, pixels: np.ndarray) -> None:
     """`residual` is as wide as the canvas already."""
-    (rows, columns), count = canvas.shape[1:], residual.shape[1]
+    rows, columns = canvas.shape[1:]
     line = np.empty((4, columns), np.float32)
     for y in range(rows):
-        place = clamped(REAL((y + 0.5) * count / rows - 0.5), ZERO, REAL(count - 1))
-        top = int(place)
-        for channel in range(4):
-            upper, lower, target = residual[channel, top], residual[channel, min(top + 1, count - 1)], line[channel]
-            for x in range(columns):
-                target[x] = upper[x] + (place - REAL(top)) * (lower[x] - upper[x])
+        read_line(residual, y, rows, line)
         for channel in range(3):
             target, own, kept = line[channel], canvas[channel, y], line[3]
             for x in range(columns):
                 target[x] += own[x] * kept[x]
-        blue, green, red, row = line[0], line[1], line[2], pixels[y]
-        for x in range(columns):
-            row[3 * x], row[3 * x + 1], row[3 * x + 2] = _byte(blue[x]), _byte(green[x]), _byte(red[x])
+        write_pixels(line, pixels[y])
 
 
 def develop(canvas: Tensor, residual: Tensor) -> Tensor:
     count, _, rows, columns = canvas.shape
-    if rows < residual.shape[2]:  # only a tiny camera's residual shrinks
-        residual = resize(residual, (rows, columns))
     pixels = np.empty((count, rows, 3 * columns), np.uint8)
-    for each in zip(array(canvas), _enlarged(array(residual), (residual.shape[2], columns)), pixels, strict=True):
+    for each in zip(array(canvas), widened(residual, (rows, columns)), pixels, strict=True):
         _develop(*each)
     return torch.from_numpy(pixels).view(count, rows, columns, 3)
