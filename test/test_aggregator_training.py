@@ -15,7 +15,9 @@ from fov_extrapolation_ros.networks.weights import SHIPPED, load_network
 from fov_extrapolation_ros.pipeline import Pipeline
 from fov_extrapolation_ros.settings import Settings
 from fov_extrapolation_ros.training.data import episodes
+from fov_extrapolation_ros.training.data.jitter import ColourJitter
 from fov_extrapolation_ros.training.data.matching import match_pairs
+from fov_extrapolation_ros.training.data.playback import joined, play
 from fov_extrapolation_ros.training.data.targets import Targets
 from fov_extrapolation_ros.training.tasks.aggregator import AggregatorRecipe, AggregatorTask
 
@@ -34,20 +36,30 @@ def task_of(data, **recipe):
     return AggregatorTask(load_network(AggregatorNetwork, SHIPPED), *data, AggregatorRecipe(**recipe))
 
 
-def test_training_renders_what_the_stage_does(data):
-    task, settings = task_of(data), Settings(device="cpu", wide_network_rate=1000)
-    pipeline = Pipeline(settings, ["aggregator"])
-    for batch in islice(task.batches(True, 1, np.random.default_rng(0)), 2):
-        for _, example, trained in task.play(batch):
-            run = pipeline(example.inputs[-1][0]).aggregator.rendering
-            apart = develop(trained.canvas, trained.residual).float() - develop(run.canvas, run.residual)
-            assert apart.abs().mean() < 0.5  # the cache holds depth in half precision
-    assert len(trained.earlier) == 2 and trained.blend.remembered.any()
+def test_training_renders_what_the_stage_does_in_every_place_of_a_batch(data):
+    task, (episode,), settings = task_of(data, streams=1), data[0][0], Settings(device="cpu", wide_network_rate=1000)
+    pipeline, batches = Pipeline(settings, ["aggregator"]), task.batches(True, 2, np.random.default_rng(0))
+    for index, (trained, compared) in enumerate(each for batch in islice(batches, 2) for each in task.play(batch)):
+        run = pipeline(episode.frame(index, episode.wide(index, data[1]))).aggregator.rendering
+        apart = develop(trained.canvas, trained.residual).float() - develop(run.canvas, run.residual).repeat(2, 1, 1, 1)
+        assert apart.abs().mean() < 0.5  # the cache holds depth in half precision
+        assert compared["has_earlier"].any() == bool(index)
+    assert index == 3 and trained.blend.remembered.any()
+
+
+def test_the_memories_of_a_batch_do_not_mix(data):
+    task, jitter = task_of(data), ColourJitter.draw(1, torch.device("cpu"), True)
+    frames = list(play(data[0][0][0], data[1], jitter, [True] * 6))[1::4]
+
+    def rendered(frames):
+        return next(task.play({"stream": 0, "turn": 0, "margin": 160, "frames": [joined(frames)]}))[1]["made"]
+
+    torch.testing.assert_close(rendered(frames), torch.cat([rendered([each]) for each in frames]), atol=1e-3, rtol=0)
 
 
 @pytest.mark.parametrize("unroll", [1, 3])
 def test_every_parameter_gets_a_gradient_and_the_hidden_state_needs_unrolling_for_it(data, unroll):
-    task = task_of(data, unroll=unroll)
+    task = task_of(data, unroll=unroll, streams=1)
     for batch in islice(task.batches(True, 1, np.random.default_rng(0)), 4 - unroll):
         task.zero_grad()
         sum(value for name, value in task(batch, 0)[0].items() if not name.endswith("_score")).backward()
@@ -58,9 +70,9 @@ def test_every_parameter_gets_a_gradient_and_the_hidden_state_needs_unrolling_fo
 
 
 def test_dropped_frames_still_reach_the_memory(data):
-    batches = task_of(data, dropped=0.6, streams=1).batches(False, 1, np.random.default_rng(0))
-    examples = [each for batch in islice(batches, 6) for each in batch["places"][0]]
-    assert max(len(each.inputs) for each in examples) > 1
+    jitter = ColourJitter.draw(1, torch.device("cpu"), False)
+    every, some = (list(play(data[0][0][0], data[1], jitter, [True, n, n, True])) for n in (True, False))
+    assert len(some) == 2 and torch.equal(some[-1]["sources"], every[-1]["sources"])
 
 
 def test_a_change_to_perception_makes_the_episodes_anew(tmp_path, monkeypatch):

@@ -43,7 +43,7 @@ def synthesised(shots, alter=lambda network: None):
 
 
 def picture_of(rendering):
-    return rendering.recurrence.picture[:, :3, :, :100]
+    return rendering.picture[:, :3, :, :100]
 
 
 def test_attention_over_frames_changes_the_weights_of_the_sources_and_makes_no_new_one(shots):

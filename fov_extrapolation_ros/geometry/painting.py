@@ -21,13 +21,14 @@ def paint(
     """The (V, 3, *shape) canvases: `filling` (V, 3, H, W), plus each of the N (h, w, 3) uint8 images.
 
     They are read at (V, N, 2, H, W) positions, and multiplied by (V, N, 3) gains and (V, N, H, W) weights.
+    In training, an image may be (M, h, w, 3), for the M memories of a batch.
     """
     down, across = (_extrapolating(a, b, weights.device) for a, b in zip(shape, weights.shape[-2:], strict=True))
     with in_float32(weights):
         canvas = resize(filling, shape)
         for n, image in enumerate(images):
             places = down @ (positions[:, n, None] @ across.T)
-            colour = read(image.permute(2, 0, 1).float()[None], places.nan_to_num(0, 0, 0))[:, 0]
+            colour = read(image.reshape(-1, *image.shape[-3:]).movedim(3, 1).float(), places.nan_to_num(0, 0, 0))[:, 0]
             colour = (colour * (gains[:, n, :, None, None] / 255)).clamp(max=1)
             canvas = torch.addcmul(canvas, colour, resize(weights[:, n, None], shape))
     return canvas

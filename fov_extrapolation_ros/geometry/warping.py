@@ -29,8 +29,13 @@ COLOUR, POSITION = slice(Channel.BLUE, Channel.RED + 1), slice(Channel.COLUMN, C
 
 
 def read(maps: Tensor, positions: Tensor, mode: str = "bilinear") -> Tensor:
-    """(N, C, h, w) maps at (V, N, 2, H, W) positions, as (V, N, C, H, W)."""
-    return sample(maps, positions.movedim(0, 2).flatten(2, 3), mode).unflatten(2, (len(positions), -1)).movedim(2, 0)
+    """(N, C, h, w) maps at (V, N, 2, H, W) positions, as (V, N, C, H, W).
+
+    The maps of M memories may be given one after another. Each memory then serves V / M views in turn.
+    """
+    slots, rows = positions.shape[1], positions.shape[3]
+    by_slot = positions.unflatten(0, (len(maps) // slots, -1)).movedim(1, 3).flatten(3, 4).flatten(0, 1)
+    return sample(maps, by_slot, mode).unflatten(2, (-1, rows)).unflatten(0, (-1, slots)).movedim(3, 1).flatten(0, 1)
 
 
 def _stretch(positions: Tensor, height: int, width: int) -> Tensor:

@@ -63,8 +63,7 @@ class Blend:
         """The (V, 3, rows, columns) canvases, at the views' full size."""
         warped, weights = self.warped, self.slot_weights
         filling = self.colour * (1 - weights.sum(1, keepdim=True))
-        images = (frame.picture.pixels(warped.memory.image_rows) for frame in warped.memory.frames)
-        return steps.paint(warped.positions, weights, warped.gains, filling, warped.views[0].camera.shape, *images)
+        return steps.paint(warped.positions, weights, warped.gains, filling, warped.shape, *warped.images)
 
 
 def weights_of(scores: Tensor, is_source: Tensor) -> Tensor:

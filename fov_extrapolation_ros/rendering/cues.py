@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from fov_extrapolation_ros.geometry.sampling import dilate, fill_holes, reduced, sample
+from fov_extrapolation_ros.geometry.sampling import dilate, fill_holes, reduced
 from fov_extrapolation_ros.geometry.views import projected, rays_through
 from fov_extrapolation_ros.geometry.warping import POSITION, Channel, read
 from fov_extrapolation_ros.labels import Label, is_movable
@@ -38,8 +38,8 @@ class Reflection:
         return cls(beyond <= 0, beyond.relu(), mirrored, place)
 
     def read(self, maps: Tensor, level: int, mode: str = "bilinear") -> Tensor:
-        """(C, h, w) maps of the present frame."""
-        return read(maps[None], self.positions[level][:, None], mode)[:, 0]
+        """(M, C, h, w) maps of the present frames."""
+        return read(maps, self.positions[level][:, None], mode)[:, 0]
 
 
 def thinned(maps: Tensor, step: int) -> Tensor:
@@ -69,19 +69,20 @@ def of_sources(warped: Warped) -> tuple[Tensor, Tensor]:
     return torch.stack([each.float() for each in known], 2) * is_source[:, :, None], weights
 
 
-def source_features(warped: Warped, features: Sequence[Tensor], step: int) -> Tensor:
-    """(V, K, C, H / step, W / step) from one level of each slot's pyramid. The slots are read as one tall picture."""
-    across, down = thinned(warped.sources[:, :, POSITION], step).unbind(2)
-    margin = 0.5 / features[0].shape[1]
-    down = (thinned(warped.chosen, step) + down.clamp(margin, 1 - margin)) / len(features)
-    values = sample(torch.cat(list(features), 1)[None], torch.stack([across, down]).flatten(1, 3)[None])
-    return values[0].unflatten(1, across.shape[:3]).movedim(0, 2)
+def source_features(warped: Warped, features: Tensor, step: int) -> Tensor:
+    """(V, K, C, H / step, W / step) from one level of the slots' pyramids, as (M, C, N·h, w) tall pictures."""
+    (across, down), slots = thinned(warped.sources[:, :, POSITION], step).unbind(2), warped.valid.shape[1]
+    margin = 0.5 * slots / features.shape[2]
+    down = (thinned(warped.chosen, step) + down.clamp(margin, 1 - margin)) / slots
+    values = read(features, torch.stack([across, down], 1).flatten(2, 3)[:, None])
+    return values[:, 0].unflatten(2, across.shape[1:3]).transpose(1, 2)
 
 
-def of_cells(blended: Blend, reflection: Reflection, reflected_log_inverse_depth: Tensor) -> Tensor:
-    warped = blended.warped
+def of_cells(blended: Blend, reflection: Reflection, reflected_log_inverse_depth: Tensor, maps: Tensor) -> Tensor:
+    """`maps` are the present frames'."""
+    warped, sources = blended.warped, blended.warped.is_source.float()
     # The mean of inverse depth rests on what is near, so that sky and distance hardly move it.
-    nearness, sources = warped.memory.snapshot.present.scene.inverse_depth.mean(), warped.is_source.float()
+    nearness = maps[:, Channel.INVERSE_DEPTH].mean((1, 2), keepdim=True).repeat_interleave(len(sources) // len(maps), 0)
     log_typical_depth = -(_NEARNESS_SCALE * nearness).log()
     known = [
         warped.observed.float(),

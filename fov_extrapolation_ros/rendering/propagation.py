@@ -48,6 +48,15 @@ class Warped:
         return self.sources[:, :, channel]
 
     @cached_property
+    def shape(self) -> tuple[int, int]:
+        """Of the views at full size."""
+        return self.views[0].camera.shape
+
+    @cached_property
+    def images(self) -> Sequence[Tensor]:
+        return [frame.picture.pixels(self.memory.image_rows) for frame in self.memory.frames]
+
+    @cached_property
     def is_source(self) -> Tensor:
         return self[Channel.SCORE] > NO_SCORE
 

@@ -41,12 +41,40 @@ class Recurrence:
 @dataclass(frozen=True)
 class Synthesis(Rendering):
     label_logits: Tensor
-    earlier: Sequence[Recurrence]  # what went into it
-    recurrence: Recurrence
+    picture: Tensor  # for the recurrence
+    hidden: Tensor
+
+
+@dataclass(frozen=True)
+class Context:
+    """All that the network reads besides the warp. Training stacks M memories, each with V / M of the views."""
+
+    colour: Tensor  # (M, 3, H, W): the present frame on the working grid
+    maps: Tensor  # (M, 7, h, w) of that frame
+    features: Sequence[Tensor]  # each level of the slots' pyramids, one above another: (M, C, N·h, w)
+    reflection: cues.Reflection
+    before: Sequence[Tensor]  # the two earlier pictures in these views, oldest first; 0 where there is none
+    hidden: Tensor  # the last hidden state, likewise
+
+
+def pyramid_input(maps: Tensor) -> Tensor:
+    """From frames' (N, 7, h, w) maps."""
+    labels = maps[:, Channel.LABEL, None]
+    return torch.cat([maps[:, COLOUR], is_movable(labels), labels == Label.SKY], 1)
+
+
+def carried_picture(picture: Tensor, positions: Tensor) -> Tensor:
+    """An earlier output, read where the present cells lie in it."""
+    fine = resize(positions, picture.shape[2:])
+    return sample(picture, fine) * inside(fine)[:, None]
+
+
+def carried_hidden(hidden: Tensor, positions: Tensor) -> Tensor:
+    return sample(hidden, reduced(positions, 4))
 
 
 def _mixed(
-    colour: Tensor, reflection: Tensor, detail: Tensor, before: list[Tensor], shares: list[Tensor]
+    colour: Tensor, reflection: Tensor, detail: Tensor, before: Sequence[Tensor], shares: list[Tensor]
 ) -> tuple[Tensor, Tensor]:
     """The corrected colour, and the share of the keyframes in it, which keeps their full-size detail."""
     soften, smear, reflect, *recall, texture = shares
@@ -62,7 +90,7 @@ def _mixed(
     return result, (1 - soften - smear - reflect).clamp(0, 1.2) / (1 + change.square().square())
 
 
-def _unwarped(warped: Warped) -> Warped:
+def unwarped(warped: Warped) -> Warped:
     """The ablation without 3D: no keyframe reaches the sides."""
     sources = torch.zeros_like(warped.sources)
     sources[:, :, Channel.SCORE] = NO_SCORE
@@ -80,31 +108,49 @@ class Synthesiser:
 
     def __call__(self, warped: Warped, steps: Steps, earlier: Sequence[Recurrence] = ()) -> Synthesis:
         """`earlier` holds up to two earlier outputs, oldest first."""
-        warped = warped if self.network.architecture["warping"] else _unwarped(warped)
-        present, grid = warped.memory.snapshot.present, warped.surface.shape[1:]
-        fine, reflection = (2 * grid[0], 2 * grid[1]), self._reflection(warped)
-        levels = list(zip(*self._encoded(warped.memory.frames), strict=True))
-        recalled = [cues.source_features(warped, level, 2 << n) for n, level in enumerate(levels)]
+        warped = warped if self.network.architecture["warping"] else unwarped(warped)
+        return self.complete(warped, self.context(warped, earlier), steps)
+
+    def context(self, warped: Warped, earlier: Sequence[Recurrence]) -> Context:
+        present, (count, rows, columns) = warped.memory.snapshot.present, warped.surface.shape
+        before = [warped.surface.new_zeros(count, 4, 2 * rows, 2 * columns)] * 2
+        hidden = warped.surface.new_zeros(count, HIDDEN, rows // 4, columns // 4)
+        for each in earlier if self.network.architecture["recurrence"] else ():
+            positions = warped.positions_in(each.views)
+            before = [before[1], carried_picture(each.picture, positions)]
+            hidden = carried_hidden(each.hidden, positions) if each is earlier[-1] else hidden
+        features = [torch.cat(level, 2) for level in zip(*self._encoded(warped.memory.frames), strict=True)]
+        return Context(
+            present.picture.colour[None], present.maps[None], features, self._reflection(warped), before, hidden
+        )
+
+    def complete(self, warped: Warped, context: Context, steps: Steps) -> Synthesis:
+        """It reads only tensors, and neither the warp's memory nor its views."""
+        grid, reflection, before = warped.surface.shape[1:], context.reflection, context.before
+        fine, slots = (2 * grid[0], 2 * grid[1]), warped.valid.shape[1]
+        recalled = [cues.source_features(warped, level, 2 << n) for n, level in enumerate(context.features)]
         blended = blend(warped, self._scores(warped, recalled[0]))
         quarter, eighth, sixteenth = (
-            [(cues.thinned(blended.weights, 2 << n)[:, :, None] * recalled[n]).sum(1), reflection.read(each[-1], n + 2)]
-            for n, each in enumerate(levels)
+            [
+                (cues.thinned(blended.weights, 2 << n)[:, :, None] * recalled[n]).sum(1),
+                reflection.read(each[:, :, -(each.shape[2] // slots) :], n + 2),
+            ]
+            for n, each in enumerate(context.features)
         )
         canvas = blended.painted(steps)
-        painted, own = resize(canvas, fine), reflection.read(present.picture.colour, 0)
+        painted, own = resize(canvas, fine), reflection.read(context.colour, 0)
         colour = own.where(reflection.observed, painted)
         # A reflection lends texture to what was never seen. It must not show a second copy of a person or a car.
-        labels = reflection.read(present.maps[Channel.LABEL, None], 1, "nearest")
+        labels = reflection.read(context.maps[:, Channel.LABEL, None], 1, "nearest")
         own = torch.lerp(own, colour, resize(cues.near_movables(labels), fine))
 
-        before, hidden = self._carried(warped, earlier if self.network.architecture["recurrence"] else ())
         changes = [(each[:, :3] - colour) * each[:, 3:].sign() for each in before]
-        reflected_depth = reflection.read(present.maps[Channel.INVERSE_DEPTH, None], 1)[:, 0].log()
+        reflected_depth = reflection.read(context.maps[:, Channel.INVERSE_DEPTH, None], 1)[:, 0].log()
         detail, smooth, logits, hidden = self._generator(
             torch.cat([colour - 0.5, own - 0.5, *changes, *(each[:, 3:] for each in before)], 1),
-            cues.of_cells(blended, reflection, reflected_depth),
+            cues.of_cells(blended, reflection, reflected_depth, context.maps),
             torch.cat([*quarter, cues.label_votes(blended, labels)], 1),
-            torch.cat([*eighth, hidden], 1),
+            torch.cat([*eighth, context.hidden], 1),
             torch.cat(sixteenth, 1),
         )
         # Half precision may overflow, and the recurrence would keep a NaN for ever.
@@ -115,7 +161,7 @@ class Synthesiser:
 
         result, kept = _mixed(colour, own, detail[:, :3], before, shares)
         # The reflection meets the observed view without a seam, so what is imagined starts from it.
-        seam = torch.exp(reflection.beyond * (-present.picture.colour.shape[-1] / _SEAM_PX))
+        seam = torch.exp(reflection.beyond * (-context.colour.shape[-1] / _SEAM_PX))
         seam = seam * resize((~blended.remembered).float()[:, None], fine)
         result = colour.where(reflection.observed, torch.lerp(result, own, seam))
         kept = kept.masked_fill(reflection.observed, 1)
@@ -136,8 +182,8 @@ class Synthesiser:
             depth_error=torch.exp(3 * depth_doubt - 1.8) * depth_scale,
             labels=logits.max(1).indices,
             label_logits=logits,
-            earlier=earlier,
-            recurrence=Recurrence(warped.views, picture.detach(), hidden),
+            picture=picture.detach(),
+            hidden=hidden,
         )
 
     def _encoded(self, frames: Sequence[Keyframe]) -> list[tuple[Tensor, ...]]:
@@ -146,9 +192,7 @@ class Synthesiser:
         for frame in frames:
             features = self._features.get(frame.picture) or known.get(frame.picture)
             if not features:
-                labels = frame.maps[Channel.LABEL, None]
-                seen = torch.cat([frame.maps[COLOUR], is_movable(labels), labels == Label.SKY])
-                features = tuple(level[0].float() for level in self._pyramid(seen[None]))
+                features = tuple(level.float() for level in self._pyramid(pyramid_input(frame.maps[None])))
             self._features[frame.picture] = features
         return [self._features[frame.picture] for frame in frames]
 
@@ -170,15 +214,3 @@ class Synthesiser:
         learned = self._attention(torch.cat([known, features], 2), weights).float().nan_to_num(0, 0, 0)
         extra, sharpness = resize(learned, scores.shape[-2:]).unbind(2)
         return (scores - scores[:, :1]).clamp(min=-30) * (1 + sharpness.tanh()) + extra
-
-    def _carried(self, warped: Warped, earlier: Sequence[Recurrence]) -> tuple[list[Tensor], Tensor]:
-        """The two earlier pictures and the last hidden state, in these views. They are 0 where there is none."""
-        count, rows, columns = warped.surface.shape
-        before = [warped.surface.new_zeros(count, 4, 2 * rows, 2 * columns)] * 2
-        hidden = warped.surface.new_zeros(count, HIDDEN, rows // 4, columns // 4)
-        for each in earlier:
-            positions = warped.positions_in(each.views)
-            fine = resize(positions, (2 * rows, 2 * columns))
-            before = [before[1], sample(each.picture, fine) * inside(fine)[:, None]]
-            hidden = sample(each.hidden, reduced(positions, 4)) if each is earlier[-1] else hidden
-        return before, hidden

@@ -7,6 +7,7 @@ both have their side on the left, and the network treats them alike.
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
+from typing import Generic, TypeVar
 
 import numpy as np
 import torch
@@ -28,6 +29,7 @@ from fov_extrapolation_ros.rendering.sprites import Patch, continuations
 from fov_extrapolation_ros.rendering.synthesis import Recurrence, Synthesis, Synthesiser
 from fov_extrapolation_ros.rendering.uncertainty import Qualified
 
+Kept = TypeVar("Kept")
 _LEAST_CONTEXT = 24  # pixels of the working grid
 # The recurrence steps as the scene shifts. Frame by frame, it would blur more at a high rate and drift in a wait.
 _RECURRENCE_STEP_RAD = 0.01
@@ -127,23 +129,40 @@ class WideView(RenderedView):
         return tracked + [each for each in guessed if not any(each.overlaps(other) for other in tracked)]
 
 
+class Earlier(Generic[Kept]):
+    """Decides which earlier outputs the recurrence sees, at run time and in training."""
+
+    def __init__(self) -> None:
+        self._kept: list[tuple[View, Kept]] = []
+        self._since_ns: int | None = None
+
+    def at(self, snapshot: Snapshot) -> list[Kept]:
+        """Up to two, oldest first."""
+        if snapshot.starts_anew(self._since_ns):
+            self._since_ns, self._kept = snapshot.since_ns, []
+        # With no keyframes there is no past, or no pose by which to place it.
+        return [each for _, each in self._kept] if snapshot.keyframes else []
+
+    def offer(self, snapshot: Snapshot, output: Kept) -> bool:
+        """Whether it is kept."""
+        has_shifted = not self._kept or _shift_rad(self._kept[-1][0], snapshot) > _RECURRENCE_STEP_RAD
+        if is_kept := snapshot.is_usable and has_shifted:
+            self._kept = [*self._kept[-1:], (snapshot.present.view, output)]
+        return is_kept
+
+
 class WideRenderer:
-    """Renders one stream's strips, and keeps the recurrence. Training runs this very class."""
+    """Renders one stream's strips, and keeps the recurrence."""
 
     def __init__(self, steps: Steps, synthesiser: Synthesiser | None) -> None:
         self.steps, self.synthesiser = steps, synthesiser
-        self.earlier: list[Recurrence] = []
-        self._since_ns: int | None = None
+        self.earlier: Earlier[Recurrence] = Earlier()
 
     def __call__(self, memory: Slots) -> Rendering:
         snapshot = memory.snapshot
-        if snapshot.starts_anew(self._since_ns):
-            self._since_ns, self.earlier = snapshot.since_ns, []
-        # With no keyframes there is no past, or no pose by which to place it.
-        sides = self.render_alone(memory, Strips.of(snapshot), self.earlier if snapshot.keyframes else [])
-        has_shifted = not self.earlier or _shift_rad(self.earlier[-1].views[0], snapshot) > _RECURRENCE_STEP_RAD
-        if isinstance(sides, Synthesis) and snapshot.is_usable and has_shifted:
-            self.earlier = [*self.earlier[-1:], sides.recurrence]
+        sides = self.render_alone(memory, Strips.of(snapshot), self.earlier.at(snapshot))
+        if isinstance(sides, Synthesis):
+            self.earlier.offer(snapshot, Recurrence(sides.blend.warped.views, sides.picture, sides.hidden))
         return sides
 
     def render_alone(self, memory: Slots, strips: Strips, earlier: Sequence[Recurrence] = ()) -> Rendering:

@@ -5,6 +5,7 @@ import hashlib
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -27,8 +28,6 @@ from fov_extrapolation_ros.training.data.crops import Crop, Sampler
 from fov_extrapolation_ros.training.data.targets import Targets
 from fov_extrapolation_ros.training.losses.common import parallax_target
 
-WIDE_SHAPE, FOV_SCALE = (192, 640), 2.0
-MARGIN = WIDE_SHAPE[1] // 4
 LONGEST, _PAN_FRAMES = 40, 8
 _PERIOD_NS = 10**8
 _MIRROR = np.diag([-1.0, 1, 1, 1])
@@ -36,10 +35,28 @@ _SCENE_MAPS = ("inverse_depth", "depth_error", "labels", "moving")
 _FACTS = ("typical_depth_m", "scale_error", "is_usable", "is_lost")
 
 
+class Layout(NamedTuple):
+    """The wide picture's size, and the columns on each side of it that the camera does not see."""
+
+    rows: int
+    columns: int
+    margin: int
+
+    @property
+    def fov_scale(self) -> float:
+        return self.columns / (self.columns - 2 * self.margin)
+
+
+# With their shares: for pictures as wide as KITTI's, and for those of 4:3 or 16:9.
+_LONG_LAYOUTS = {Layout(192, 640, 160): 0.76, Layout(192, 640, 104): 0.12, Layout(192, 640, 208): 0.12}
+_SHORT_LAYOUTS = {Layout(192, 288, 72): 1.0}
+
+
 @dataclass(frozen=True)
 class Episode:
     samples: list[Sample]
     crops: list[Crop]
+    layout: Layout
     file: Path
 
     def wide(self, index: int, targets: Targets) -> np.ndarray:
@@ -53,11 +70,12 @@ class Episode:
 
     def frame(self, index: int, wide: np.ndarray) -> Frame:
         """The middle of that wide picture, as a camera would give it."""
-        pose, narrow = self.pose(index), np.ascontiguousarray(wide[:, MARGIN:-MARGIN])
+        margin = self.layout.margin
+        pose, narrow = self.pose(index), np.ascontiguousarray(wide[:, margin:-margin])
         robot = None if pose is None else RobotPose("odom", "camera", pose, np.eye(4))
         is_timed = self.samples[-1].stamp_ns > self.samples[0].stamp_ns
         stamp_ns = self.samples[index].stamp_ns if is_timed else (1 + index) * _PERIOD_NS
-        return Frame(stamp_ns, "camera", narrow, self.crops[index].camera.padded(-MARGIN), robot)
+        return Frame(stamp_ns, "camera", narrow, self.crops[index].camera.padded(-margin), robot)
 
     def truth(self, index: int, targets: Targets) -> tuple[Tensor, Tensor]:
         """The wide picture's inverse depth, which is 0 where it is unknown, and its labels."""
@@ -86,34 +104,42 @@ def draw_episodes(clips: list[Clip], count: int, seed: int, folder: Path, varied
         episodes.append(_episode(clip.samples[place : place + 1], random, folder, varied))
     for _ in range(frames // (2 * _PAN_FRAMES)):
         clip, place = anything.draw(random)
-        episodes.append(_pan(clip.samples[place], random, folder))
+        episodes.append(_pan(clip.samples[place], random, folder, varied))
     return [each for each in episodes if each.samples]
+
+
+def _layout(whole: Camera, random: np.random.Generator, varied: bool) -> Layout:
+    shares = _LONG_LAYOUTS if whole.width > 2.5 * whole.height else _SHORT_LAYOUTS
+    return list(shares)[random.choice(len(shares), p=list(shares.values())) if varied else 0]
 
 
 def _episode(samples: list[Sample], random: np.random.Generator, folder: Path, varied: bool) -> Episode:
     whole = cache.canonical(samples[0].camera)
-    zoom = _least_zoom(whole) * (np.exp(random.uniform(0, 0.35)) if varied and random.random() < 0.6 else 1)
-    crop = Crop.placed(whole, WIDE_SHAPE, zoom, zoom, random.random(), random.random())
+    layout = _layout(whole, random, varied)
+    zoom = _least_zoom(whole, layout) * (np.exp(random.uniform(0, 0.35)) if varied and random.random() < 0.6 else 1)
+    crop = Crop.placed(whole, layout[:2], zoom, zoom, random.random(), random.random())
     crop = crop.mirrored() if random.random() < 0.5 else crop
-    return Episode(samples, [crop] * len(samples), _file(folder, f"{[sample.key for sample in samples]}{crop.affine}"))
+    file = _file(folder, f"{[sample.key for sample in samples]}{crop.affine}{layout}")
+    return Episode(samples, [crop] * len(samples), layout, file)
 
 
-def _pan(sample: Sample, random: np.random.Generator, folder: Path) -> Episode:
+def _pan(sample: Sample, random: np.random.Generator, folder: Path, varied: bool) -> Episode:
     """The camera stands, or turns on the spot.
 
     On a straight road, what stays unseen is mostly sky. From drives alone the recurrence learns to fade to white.
     """
     whole, stands = cache.canonical(sample.camera), random.random() < 0.3
-    zoom = _least_zoom(whole) * (1 if stands else random.uniform(1.15, 1.4))
-    crop = Crop.placed(whole, WIDE_SHAPE, zoom, zoom, 0.5, random.uniform(0.3, 0.7))
+    layout = _layout(whole, random, varied)
+    zoom = _least_zoom(whole, layout) * (1 if stands else random.uniform(1.15, 1.4))
+    crop = Crop.placed(whole, layout[:2], zoom, zoom, 0.5, random.uniform(0.3, 0.7))
     crop = crop.mirrored() if random.random() < 0.5 else crop
-    room = 0 if stands else np.arctan(whole.width / 2 / whole.fx) - np.arctan(WIDE_SHAPE[1] / 2 / crop.camera.fx)
+    room = 0 if stands else np.arctan(whole.width / 2 / whole.fx) - np.arctan(layout.columns / 2 / crop.camera.fx)
     crops = [replace(crop, yaw_rad=yaw) for yaw in np.linspace(-room, room, _PAN_FRAMES)]
-    return Episode([sample] * _PAN_FRAMES, crops, _file(folder, f"pan{sample.key}{crop.affine}"))
+    return Episode([sample] * _PAN_FRAMES, crops, layout, _file(folder, f"pan{sample.key}{crop.affine}{layout}"))
 
 
-def _least_zoom(whole: Camera) -> float:
-    return max(WIDE_SHAPE[0] / whole.height, WIDE_SHAPE[1] / whole.width)
+def _least_zoom(whole: Camera, layout: Layout) -> float:
+    return max(layout.rows / whole.height, layout.columns / whole.width)
 
 
 def _file(folder: Path, description: str) -> Path:

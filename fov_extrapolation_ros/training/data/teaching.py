@@ -21,7 +21,7 @@ from fov_extrapolation_ros.training.data.targets import Targets
 from fov_extrapolation_ros.training.teacher import Teacher
 
 _SURE_LABEL, _NO_LABEL = 0.5, 0.2  # of the likeliest class's probability
-_VIDEO_STRIDE, _COARSE_STRIDE = 8, 9
+_VIDEO_STRIDE, _COARSE_STRIDE = 4, 9
 _RIMS_PX = {
     (Label.PERSON, Label.RIDER, Label.BICYCLE, Label.MOTORCYCLE): 2,
     (Label.POLE,): 1,

@@ -1,8 +1,9 @@
 """Training the aggregator. Each place in the batch plays whole episodes through the run time's own renderer."""
 
+from collections import OrderedDict
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
-from itertools import cycle, islice
+from dataclasses import dataclass
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -10,30 +11,34 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from fov_extrapolation_ros.backends.backend import Backend
-from fov_extrapolation_ros.backends.devices import in_float32, to_pixels, to_planes
-from fov_extrapolation_ros.geometry.painting import corrected, paint
-from fov_extrapolation_ros.geometry.sampling import resize, resize_nearest, sample
-from fov_extrapolation_ros.inputs.frames import Frame
-from fov_extrapolation_ros.labels import UNKNOWN_LABEL, Label
-from fov_extrapolation_ros.memory.keyframes import Memory, Snapshot
-from fov_extrapolation_ros.networks.aggregator import AggregatorNetwork
+from fov_extrapolation_ros.backends.devices import in_float32
+from fov_extrapolation_ros.geometry.painting import corrected
+from fov_extrapolation_ros.geometry.sampling import resize
+from fov_extrapolation_ros.labels import Label
+from fov_extrapolation_ros.networks.aggregator import HIDDEN, AggregatorNetwork
 from fov_extrapolation_ros.networks.weights import Network
-from fov_extrapolation_ros.rendering.render import Rendering
-from fov_extrapolation_ros.rendering.slots import Slots, Steps
-from fov_extrapolation_ros.rendering.synthesis import Synthesis, Synthesiser
-from fov_extrapolation_ros.rendering.wide import Strips, WideRenderer
-from fov_extrapolation_ros.settings import Checked, Settings, setting
-from fov_extrapolation_ros.stages.depth_pose import snapshot_of
-from fov_extrapolation_ros.training.data.episodes import FOV_SCALE, LONGEST, Episode, unpacked
+from fov_extrapolation_ros.rendering.cues import Reflection
+from fov_extrapolation_ros.rendering.slots import Steps
+from fov_extrapolation_ros.rendering.synthesis import (
+    Context,
+    Synthesis,
+    Synthesiser,
+    carried_hidden,
+    carried_picture,
+    unwarped,
+)
+from fov_extrapolation_ros.settings import Checked, setting
+from fov_extrapolation_ros.training.data.episodes import LONGEST, Episode
 from fov_extrapolation_ros.training.data.jitter import ColourJitter
+from fov_extrapolation_ros.training.data.playback import Played, joined, play, warp_of
 from fov_extrapolation_ros.training.data.targets import Targets
 from fov_extrapolation_ros.training.losses import common as losses
 from fov_extrapolation_ros.training.losses.discriminator import Discriminator
 from fov_extrapolation_ros.training.losses.perceptual import Perceptual
 from fov_extrapolation_ros.training.tasks.task import Batch, Task
 
-_HOST = torch.device("cpu")
+_JUDGED_ROWS = (116, 128, 128, 144)
+_STATES_KEPT = 256
 
 
 @dataclass(frozen=True)
@@ -59,26 +64,21 @@ class AggregatorRecipe(Checked):
 
 
 @dataclass(frozen=True)
-class Example:
-    """One frame of an episode. The truths are of the wide picture."""
+class _State:
+    """The recurrence of a batch's views."""
 
-    inputs: list[tuple[Frame, np.ndarray]]  # with their records: the dropped frames before it, then itself
-    bgr: np.ndarray
-    inverse_depth: Tensor
-    labels: Tensor
+    pictures: Tensor  # (V, 2, 7, 2H, 2W): the last two outputs, oldest first, each with its true colour
+    hidden: Tensor
 
+    @classmethod
+    def empty(cls, surface: Tensor) -> "_State":
+        views, rows, columns = surface.shape
+        pictures = surface.new_zeros(views, 2, 7, 2 * rows, 2 * columns)
+        return cls(pictures, surface.new_zeros(views, HIDDEN, rows // 4, columns // 4))
 
-@dataclass
-class Player:
-    """One place in a batch."""
-
-    renderer: WideRenderer
-    memory: Memory = field(default_factory=lambda: Memory(Settings.max_keyframes))
-    truths: list[Tensor] = field(default_factory=list)  # of the renderer's earlier outputs
-
-    def remember(self, frame: Frame, record: np.ndarray, device: torch.device) -> Snapshot:
-        percept = unpacked(record, frame, device)
-        return self.memory.update(snapshot_of(0, frame, percept, self.memory.keyframes, FOV_SCALE))
+    def after(self, picture: Tensor, hidden: Tensor, is_kept: Tensor) -> "_State":
+        is_kept, pictures = is_kept[:, None, None, None], torch.stack([self.pictures[:, 1], picture], 1)
+        return _State(pictures.where(is_kept[:, None], self.pictures), hidden.where(is_kept, self.hidden))
 
 
 class AggregatorTask(Task):
@@ -92,7 +92,7 @@ class AggregatorTask(Task):
         self.network, self._episodes, self._targets, self._recipe = network, episodes, targets, recipe
         self.perceptual = Perceptual()
         self.image_discriminator, self.motion_discriminator = Discriminator(1), Discriminator(3)
-        self._players: dict[tuple[int, int], Player] = {}
+        self._states: OrderedDict[tuple[int, int], _State] = OrderedDict()  # after each batch, by stream and turn
         # The calibration rests on these, and frames of one episode share their errors, so it takes many.
         self.held_out_batches = min(120, sum(len(each.samples) for each in episodes[1]) // 3) // recipe.unroll + 1
 
@@ -111,42 +111,60 @@ class AggregatorTask(Task):
             self.network.calibration.copy_(torch.tensor(ratios).nan_to_num(1).clamp(0.5, 2))
 
     def batches(self, held_out: bool, size: int, random: np.random.Generator) -> Iterator[Batch]:
-        first, count = int(random.integers(2**31)), 1 if held_out else self._recipe.streams
-        streams = [[self._examples(held_out, random) for _ in range(size)] for _ in range(count)]
-        for number, places in cycle(enumerate(streams, first) if self._episodes[held_out] else ()):
-            yield {"stream": number, "places": [list(islice(each, self._recipe.unroll)) for each in places]}
+        """A stream's episodes share one layout."""
+        episodes, first, streams = self._episodes[held_out], int(random.integers(2**31)), []
+        if not episodes:
+            return
+        lengths = np.cumsum([len(each.samples) for each in sorted(episodes, key=lambda each: each.layout)])
+        layouts = sorted(each.layout for each in episodes)
+        for share in (np.arange(self._recipe.streams) + random.random()) / self._recipe.streams:
+            layout = layouts[np.searchsorted(lengths, share * lengths[-1])]
+            alike = [each for each in episodes if each.layout == layout]
+            streams.append((layout, [self._frames(alike, held_out, random) for _ in range(size)]))
+        for turn in count():
+            for number, (layout, places) in enumerate(streams, first):
+                frames = [joined([next(each) for each in places]) for _ in range(self._recipe.unroll)]
+                yield {"stream": number, "turn": turn, "margin": layout.margin, "frames": frames}
 
-    def _examples(self, held_out: bool, random: np.random.Generator) -> Iterator[Example]:
-        episodes = self._episodes[held_out]
+    def _frames(self, episodes: list[Episode], held_out: bool, random: np.random.Generator) -> Iterator[Played]:
         # Cutting the first episode short keeps the places of a batch out of step.
         length = LONGEST if held_out else random.integers(1, LONGEST)
         while True:
-            episode, jitter = episodes[random.integers(len(episodes))], ColourJitter.draw(1, _HOST, not held_out)
-            inputs: list[tuple[Frame, np.ndarray]] = []
-            for index, record in enumerate(np.load(episode.file)[:length]):
-                bgr = to_pixels(jitter.coloured(to_planes(episode.wide(index, self._targets), _HOST)[None])[0])
-                inputs.append((episode.frame(index, bgr), record))
-                if held_out or not index or random.random() >= self._recipe.dropped:
-                    yield Example(inputs, bgr, *episode.truth(index, self._targets))
-                    inputs = []
+            is_shown = [held_out or not index or random.random() >= self._recipe.dropped for index in range(length)]
+            jitter = ColourJitter.draw(1, torch.device("cpu"), not held_out)
+            yield from play(episodes[random.integers(len(episodes))], self._targets, jitter, is_shown)
             length = LONGEST
 
-    def play(self, batch: Batch) -> Iterator[tuple[Player, Example, Rendering]]:
-        device = self.network.calibration.device
-        # Only the painting needs gradients. A CUDA graph could not be captured beside training's other work.
-        steps = replace(Steps.on(Backend(Settings(device="cpu"))), paint=paint) if device == _HOST else Steps()
-        for place, examples in enumerate(batch["places"]):
-            player = self._players.setdefault((batch["stream"], place), Player(WideRenderer(steps, None)))
-            renderer = player.renderer
-            renderer.synthesiser = Synthesiser(self.network)  # the features that the last one kept are out of date
-            for example in examples:
-                *_, snapshot = (player.remember(frame, record, device) for frame, record in example.inputs)
-                yield player, example, renderer(Slots.of(snapshot, Settings.max_keyframes))
-            renderer.earlier = [replace(each, hidden=each.hidden.detach()) for each in renderer.earlier]
-            renderer.synthesiser = None
+    def play(self, batch: Batch) -> Iterator[tuple[Synthesis, dict[str, Tensor]]]:
+        """Each frame's strips, and what the losses compare."""
+        switches, synthesiser, margin = self.network.architecture, Synthesiser(self.network), batch["margin"]
+        # A batch that comes round again starts from the latest result of the one before it.
+        state = self._states.get((batch["stream"], batch["turn"] - 1)) or _State.empty(batch["frames"][0]["surface"])
+        for played in batch["frames"]:
+            warped, positions = warp_of(played), played["earlier_positions"]
+            has_earlier = played["has_earlier"] & switches["recurrence"] & (state.pictures[:, :, 3, 0, 0] > 0)
+            present = has_earlier[..., None, None, None]
+            before = [carried_picture(state.pictures[:, n], positions[:, n]) * present[:, n] for n in (0, 1)]
+            levels = [x.unflatten(0, (len(played["maps"]), -1)) for x in self.network.pyramid(played["frames"].float())]
+            context = Context(
+                colour=played["colour"],
+                maps=played["maps"],
+                features=[level.float().transpose(1, 2).flatten(2, 3) for level in levels],
+                reflection=Reflection.of(played["view_lenses"], played["lenses"], warped.surface.shape[1:], 0.5),
+                before=[each[:, :4] for each in before],
+                hidden=carried_hidden(state.hidden, positions[:, 1]) * present[:, 1],
+            )
+            sides = synthesiser.complete(warped if switches["warping"] else unwarped(warped), context, Steps())
+            compared = _compared(played, sides, torch.stack(before, 1), margin)
+            state = state.after(torch.cat([sides.picture, compared["truth"]], 1), sides.hidden, played["is_kept"])
+            yield sides, compared
+        self._states[key := (batch["stream"], batch["turn"])] = _State(state.pictures, state.hidden.detach())
+        self._states.move_to_end(key)
+        if len(self._states) > _STATES_KEPT:
+            self._states.popitem(last=False)
 
     def forward(self, batch: Batch, progress: float) -> tuple[dict[str, Tensor], list[Tensor]]:
-        rows = [_compared(*each) for each in self.play(batch)]
+        rows = [compared for _, compared in self.play(batch)]
         maps = {name: torch.cat([row[name] for row in rows]) for name in rows[0]}
         terms = self._colour_terms(maps) | _scene_terms(maps, self.network.calibration[1])
         if self._recipe.recurrence:
@@ -166,7 +184,7 @@ class AggregatorTask(Task):
         with in_float32(made):
             structure = losses.masked_mean(losses.photometric_error(made, truth), outside)
         # Comparing at several sizes keeps the network from fitting its detail to one pixel grid.
-        rows = int(torch.randint(116, 144, ())) if self.training else made.shape[2]
+        rows = _JUDGED_ROWS[int(torch.randint(len(_JUDGED_ROWS), ()))] if self.training else made.shape[2]
         distance = self.perceptual.as_loss(*(resize(x, (rows, rows * x.shape[3] // x.shape[2])) for x in large))
         squared = losses.masked_mean((made - truth).square(), outside)
         fooled, verdict = self.image_discriminator(made, truth, outside.float())
@@ -197,43 +215,28 @@ class AggregatorTask(Task):
         }
 
 
-def _compared(player: Player, example: Example, sides: Rendering) -> dict[str, Tensor]:
-    """One frame's strips beside their truth. The earlier frames are warped onto this one."""
-    assert isinstance(sides, Synthesis)
-    device, fine, warped = sides.canvas.device, sides.residual.shape[2:], sides.blend.warped
-    snapshot = warped.memory.snapshot
-    strips = Strips.of(snapshot)
-    large_truth = strips.cut(to_planes(example.bgr, device))
-    large = corrected(sides.canvas, sides.residual)
-    large = torch.cat([large[..., : strips.margin], large_truth[..., strips.margin :]], 3)
+def _compared(played: Played, sides: Synthesis, before: Tensor, margin: int) -> dict[str, Tensor]:
+    """One frame's strips beside their truth. `before` holds the earlier ones, warped onto these."""
+    fine, large_truth = sides.residual.shape[2:], played["true_pixels"] / 255
+    large = torch.cat([corrected(sides.canvas, sides.residual)[..., :margin], large_truth[..., margin:]], 3)
     made, truth = resize(large, fine), resize(large_truth, fine)
-    made_before, true_before = [made.detach()] * 2, [truth] * 2
-    for back, earlier in enumerate(reversed(sides.earlier), 1):
-        positions = resize(warped.positions_in(earlier.views), fine)
-        made_before[-back] = sample(earlier.picture[:, :3], positions)
-        true_before[-back] = sample(player.truths[-back], positions)
-    if any(each is sides.recurrence for each in player.renderer.earlier):
-        player.truths = [*player.truths[-1:], truth]
-    inverse_depth, labels = (
-        resize_nearest(strips.cut(each.to(device)), strips.grid) for each in (example.inverse_depth, example.labels)
-    )
-    outside = (torch.arange(fine[1], device=device) + 0.5) * strips.width / fine[1] < strips.margin
+    outside = (torch.arange(fine[1], device=made.device) + 0.5) * large.shape[3] / fine[1] < margin
+    is_covered = before[:, :, 3:4] > 0
     return {
         "large": large,
         "large_truth": large_truth,
         "made": made,
         "truth": truth,
-        "made_before": torch.stack(made_before, 1),
-        "true_before": torch.stack(true_before, 1),
-        "outside": outside.expand(2, 1, *fine),
-        "has_earlier": torch.full((2, 1, 1, 1), bool(sides.earlier), device=device),
+        "made_before": before[:, :, :3].where(is_covered, made.detach()[:, None]),
+        "true_before": before[:, :, 4:].where(is_covered, truth[:, None]),
+        "outside": outside.expand(len(made), 1, *fine),
+        "has_earlier": is_covered[:, 1],
         "colour_error": sides.colour_error[:, None],
         "log_inverse_depth": sides.log_inverse_depth,
         "depth_error": sides.depth_error,
         "label_logits": sides.label_logits,
-        # Where the scale is unknown, the truth's metres say nothing of the network.
-        "true_inverse_depth": inverse_depth * ~warped.observed * (snapshot.present.scale_error < 0.3),
-        "true_labels": labels.where(~warped.observed, UNKNOWN_LABEL),
+        "true_inverse_depth": played["true_inverse_depth"],
+        "true_labels": played["true_labels"],
     }
 
 
