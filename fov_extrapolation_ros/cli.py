@@ -258,29 +258,35 @@ def bench(
     mode: Annotated[
         Benchmark, Argument(help="The stages against eager PyTorch, the ROS graph, or a long drive.")
     ] = Benchmark.stages,
-    frames: Annotated[int | None, Option(min=10, help="Default: 60, and 10,000 for soak.")] = None,
+    frames: Annotated[int | None, Option(min=10, help="Default: 60; 600 with --robot; 10,000 for soak.")] = None,
+    robot: Annotated[bool, Option("--robot", help="For live: a slow robot indoors, 640×480 at 30 Hz.")] = False,
     rows: Annotated[int, Option(min=64, max=2160, help="Height of the KITTI-shaped input.")] = 375,
     json_file: Annotated[Path | None, Option("--json", help="Also write the figures to this new file.")] = None,
     weights: Weights = None,
     device: Device = None,
     config: Config = None,
 ) -> None:
-    """Measure speed and memory on the synthetic drive, at crop 0.5 with every output."""
+    """Measure speed and memory on the synthetic drive, at crop 0.5 with `run`'s default topics."""
     from fov_extrapolation_ros.benchmarks import stages
 
+    if robot and mode is not Benchmark.live:
+        raise InputError("--robot is for the live benchmark: run `bench live --robot`")
     measure = stages.soak if mode is Benchmark.soak else stages.compare_backends
     if mode is Benchmark.live:
         try:
             from fov_extrapolation_ros.benchmarks.live import measure_live as measure
+            from fov_extrapolation_ros.benchmarks.live import measure_robot
         except ModuleNotFoundError as error:
             raise InputError(f"the live benchmark needs ROS ({error}): run `source scripts/setup` first") from error
-    settings = load_settings(config, crop=0.5, max_height=rows, weights=weights, device=device)
+    camera: dict[str, Any] = {} if robot else {"crop": 0.5, "max_height": rows}
+    settings = load_settings(config, weights=weights, device=device, **camera)
+    frames = frames or (600 if robot else 10_000 if mode is Benchmark.soak else 60)
     with new_file(json_file) if json_file else nullcontext() as staged:
-        table = measure(settings, frames or (10_000 if mode is Benchmark.soak else 60), rows)
+        table = measure_robot(settings, frames) if robot else measure(settings, frames, rows)
         if staged:
             staged.write_text(json.dumps(table, indent=2))
     for title, row in table.items():
-        print(f"{title:22}", *(f"{name} {value!s:>6}" for name, value in row.items()), sep="  ")
+        print(f"{title:26}", *(f"{name} {value!s:>6}" for name, value in row.items()), sep="  ")
 
 
 @app.command()

@@ -1,8 +1,10 @@
 """The stages in a row, for programs without ROS."""
 
-from collections.abc import Collection, Generator, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field
 from itertools import islice
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -18,24 +20,37 @@ from fov_extrapolation_ros.stages.depth_pose import DepthPose, DepthPoseStage
 from fov_extrapolation_ros.stages.planner import PlannerStage, Surroundings
 from fov_extrapolation_ros.stages.stereo_view import StereoView, StereoViewStage
 
+Used = TypeVar("Used")
+THREADS = ("depth_pose",), ("aggregator",), ("stereo_view", "planner")  # the stages that each runs in a stream
+
 
 @dataclass(frozen=True)
 class Results:
     """None for a stage that was not asked for."""
 
-    depth_pose: DepthPose | None
-    aggregator: Views | None
-    stereo_view: StereoView | None
-    planner: Surroundings | None
+    depth_pose: DepthPose | None = None
+    aggregator: Views | None = None
+    stereo_view: StereoView | None = None
+    planner: Surroundings | None = None
+
+
+@dataclass
+class _Work:
+    """One frame on its way through the stages."""
+
+    frame: Frame
+    depth_pose: DepthPose | None = None
+    used: dict[str, Any] = field(default_factory=dict)
 
 
 class Pipeline:
     def __init__(self, settings: Settings, stages: Collection[str] = PIPELINE_NODES) -> None:
         self._prepare = Preparation(settings)
-        self._depth_pose = DepthPoseStage(settings) if {"depth_pose", "aggregator", "planner"} & set(stages) else None
-        self._aggregator = AggregatorStage(settings) if "aggregator" in stages else None
-        self._stereo_view = StereoViewStage(settings) if "stereo_view" in stages else None
-        self._planner = PlannerStage(settings) if "planner" in stages else None
+        wanted = {*stages, "depth_pose"} if {"aggregator", "planner"} & set(stages) else stages
+        kinds = DepthPoseStage, AggregatorStage, StereoViewStage, PlannerStage
+        self._stages: dict[str, Any] = {
+            name: kind(settings) for name, kind in zip(PIPELINE_NODES, kinds, strict=True) if name in wanted
+        }
 
     def process(
         self, bgr: np.ndarray, seconds: float, camera: Camera | None = None, odom_from_camera: np.ndarray | None = None
@@ -53,24 +68,46 @@ class Pipeline:
 
     def __call__(self, frame: Frame) -> Results:
         """A frame that is rectified, scaled and cropped already."""
-        return self._rest(frame, self._first(frame))
+        return Results(**self.apply(_itself, frame))
 
     def stream(self, frames: Iterable[Frame]) -> Generator[Results, None, None]:
-        """The same results, faster: `depth_pose` works ahead on a thread while the caller uses the frame before."""
+        """The same results, faster: the stages work ahead on threads while the caller uses the frame before."""
+        with closing(self.map(_itself, frames)) as stream:
+            yield from (Results(**each) for each in stream)
+
+    def apply(self, use: Callable[[str, Any], Used], frame: Frame) -> dict[str, Used]:
+        """By stage, what `use(stage, result)` returns. It is called as soon as that stage has finished."""
+        return self._advanced(self._stages, use, _Work(frame)).used
+
+    def map(self, use: Callable[[str, Any], Used], frames: Iterable[Frame]) -> Generator[dict[str, Used], None, None]:
+        """`apply`, with the stages side by side. The outputs that `use` reads are computed on their stage's thread."""
         frames = iter(frames)
         # The first frame compiles every step, and a CUDA graph must be captured with no other work beside it.
-        yield from map(self, islice(frames, 1))
-        with read_ahead((frame, self._first(frame)) for frame in frames) as ahead:
-            for frame, depth_pose in ahead:
-                yield self._rest(frame, depth_pose)
+        yield from (self.apply(use, frame) for frame in islice(frames, 1))
+        with ExitStack() as threads:
+            work: Iterator[_Work] = map(_Work, frames)
+            for names in THREADS:
+                if own := [name for name in names if name in self._stages]:
+                    work = threads.enter_context(read_ahead(self._advancing(own, use, work)))
+            yield from (each.used for each in work)
 
-    def _first(self, frame: Frame) -> DepthPose | None:
-        return self._depth_pose(frame) if self._depth_pose else None
+    def _advancing(
+        self, names: Iterable[str], use: Callable[[str, Any], Any], work: Iterator[_Work]
+    ) -> Generator[_Work, None, None]:
+        return (self._advanced(names, use, each) for each in work)
 
-    def _rest(self, frame: Frame, depth_pose: DepthPose | None) -> Results:
-        wide = None
-        if depth_pose and self._aggregator:
-            wide = self._aggregator(depth_pose.snapshot)
-        around = self._planner(depth_pose.percept) if depth_pose and self._planner else None
-        stereo = self._stereo_view(frame, depth_pose.scene if depth_pose else None) if self._stereo_view else None
-        return Results(depth_pose, wide, stereo, around)
+    def _advanced(self, names: Iterable[str], use: Callable[[str, Any], Any], work: _Work) -> _Work:
+        for name in names:
+            stage, found = self._stages[name], work.depth_pose
+            if name == "stereo_view":
+                result = stage(work.frame, found and found.scene)
+            elif found:
+                result = stage(found.snapshot if name == "aggregator" else found.percept)
+            else:
+                result = work.depth_pose = stage(work.frame)
+            work.used[name] = use(name, result)
+        return work
+
+
+def _itself(_stage: str, result: Any) -> Any:
+    return result

@@ -80,7 +80,7 @@ def test_every_topic_has_its_declared_type_and_a_camera_info_of_its_size(bag, tm
 
 
 def test_only_the_chosen_topics_are_computed(bag, tmp_path, monkeypatch):
-    monkeypatch.delattr("fov_extrapolation_ros.pipeline.DepthPoseStage")
+    monkeypatch.setattr("fov_extrapolation_ros.pipeline.DepthPoseStage", None)
     assert not command("run", bag, "--output", tmp_path, "--topics", "stereo/right/image")
     assert set(read_bag(tmp_path)) == {"/fov/stereo/right/image", "/fov/stereo/right/camera_info"}
 

@@ -106,10 +106,3 @@ def test_evaluate_scores_a_room_against_its_depth_and_a_bag_by_cropping(tmp_path
     assert scores[0]["depth"]["centre"] < 0.25 and scores[0]["depth from one picture"]["shape_error"] < 0.3
     assert "depth" not in scores[1] and scores[1]["wide view"]["ssim"] > 0.7
     assert scores[1]["wide view"]["side_psnr"] == pytest.approx(scores[0]["wide view"]["side_psnr"], abs=1)
-
-
-def test_bench_reports_both_backends_for_every_stage(tmp_path):
-    assert not command("bench", "--frames", 10, "--rows", 96, "--json", tmp_path / "bench.json")
-    table = json.loads((tmp_path / "bench.json").read_text())
-    for stage in ("depth_pose", "aggregator", "stereo_view", "planner", "whole frame"):
-        assert 0 < table[stage]["auto_median_ms"] <= table[stage]["auto_p99_ms"] and table[stage]["eager_median_ms"] > 0

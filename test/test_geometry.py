@@ -204,3 +204,9 @@ def test_the_synthetic_drive_stops_turns_has_traffic_and_follows_its_seed():
 def test_a_camera_made_of_numpy_scalars_keeps_float32_maps_float32():
     camera = Camera(*np.array([64, 48]), *np.array([50.0, 50.0, 31.5, 23.5]))
     assert (np.ones(2, np.float32) * camera.fx * camera.width).dtype == np.float32
+
+
+def test_a_mirrored_camera_has_the_same_field_of_view():
+    camera = Camera.from_hfov(np.int64(100), 300, 40)
+    assert camera.mirrored().least_field_rad == camera.least_field_rad == pytest.approx(np.radians(40))
+    assert type(camera.width) is int and type(camera.fx) is float

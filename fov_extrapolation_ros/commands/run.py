@@ -21,7 +21,7 @@ from fov_extrapolation_ros.messages.outputs import (
     with_camera_infos,
 )
 from fov_extrapolation_ros.messages.replay import RobotLinks
-from fov_extrapolation_ros.pipeline import Pipeline
+from fov_extrapolation_ros.pipeline import THREADS, Pipeline
 from fov_extrapolation_ros.recordings.bag_writer import BagBuilder, new_bag
 from fov_extrapolation_ros.recordings.progress import with_progress
 from fov_extrapolation_ros.recordings.recording import Recording
@@ -50,7 +50,11 @@ def run(
             waiting.append((raw, whole))
             yield frame
 
-    share_cores(2)
+    def messages_of(stage: str, result: Any) -> dict[str, list[Any]]:
+        made = {topic: maker(topic, result) for topic in needed if OUTPUTS[topic].stage == stage}
+        return made | ({"/tf": maker.links(result)} if stage == "depth_pose" and not topics else {})
+
+    share_cores(len(THREADS))
     with (
         new_bag(output) as bag,
         new_video(video) if video else nullcontext() as writer,
@@ -60,13 +64,14 @@ def run(
         ExitStack() as stream,
     ):
         pipeline = Pipeline(settings, {OUTPUTS[topic].stage for topic in needed})
-        for result in stream.enter_context(closing(pipeline.stream(fed(with_progress(frames, recording.length))))):
-            (raw, whole), results = waiting.popleft(), vars(result)
-            made = {topic: maker(topic, results[OUTPUTS[topic].stage]) for topic in needed}
+        answers = pipeline.map(messages_of, fed(with_progress(frames, recording.length)))
+        for by_stage in stream.enter_context(closing(answers)):
+            raw, whole = waiting.popleft()
+            made = {topic: each for own in by_stage.values() for topic, each in own.items()}
             messages = [(f"{NAMESPACE}/{topic}", message) for topic in written for message in made[topic]]
             if not topics:
                 messages += robot_links(raw)
-                messages.append(("/tf", maker.build.tf(*maker.links(results["depth_pose"]))))
+                messages.append(("/tf", maker.build.tf(*made["/tf"])))
             to_bag(bag.write_all, raw.time_ns, messages)
             if writer:
                 shown = {topic: made[topic][0] for topic in VIDEO_TOPICS}

@@ -19,8 +19,10 @@ class Camera:
 
     def __post_init__(self) -> None:
         # A NumPy scalar here would turn float32 maps into float64, which the compiled networks refuse.
-        for name, kind in Camera.__annotations__.items():
-            object.__setattr__(self, name, kind(getattr(self, name)))
+        given = self.width, self.height, self.fx, self.fy, self.cx, self.cy
+        if tuple(map(type, given)) != (int, int, float, float, float, float):
+            for (name, kind), value in zip(Camera.__annotations__.items(), given, strict=True):
+                object.__setattr__(self, name, kind(value))
 
     @classmethod
     def from_matrix(cls, width: int, height: int, matrix: np.ndarray) -> "Camera":
@@ -42,7 +44,7 @@ class Camera:
 
     @property
     def least_field_rad(self) -> float:
-        return 2 * math.atan(min(self.width / self.fx, self.height / self.fy) / 2)
+        return 2 * math.atan(min(self.width / abs(self.fx), self.height / self.fy) / 2)
 
     def resized(self, width: int, height: int) -> "Camera":
         """The same field of view on another grid."""
