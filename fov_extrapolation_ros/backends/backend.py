@@ -55,6 +55,10 @@ class Backend:
             return cast(Step, _per_size(partial(_cuda_graph, definition)))
         return kernel or definition
 
+    def kernel(self, definition: Step, kernel: Step) -> Step:
+        """Like `step`, for an operation that is too small to be a graph of its own."""
+        return kernel if self.device.type == "cpu" and not self._is_eager else definition
+
 
 def _per_size(compile_for: Callable[[Tensors], Callable[[Tensors], Tensors]]) -> Callable[..., Any]:
     compiled: dict[tuple[Any, ...], Callable[[Tensors], Tensors]] = {}

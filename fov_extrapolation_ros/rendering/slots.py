@@ -11,9 +11,10 @@ from torch import Tensor
 from fov_extrapolation_ros.backends.backend import Backend
 from fov_extrapolation_ros.backends.devices import uploaded
 from fov_extrapolation_ros.backends.kernels import painting as painting_kernels
+from fov_extrapolation_ros.backends.kernels import resizing as resizing_kernels
 from fov_extrapolation_ros.backends.kernels import warping as warping_kernels
 from fov_extrapolation_ros.geometry.painting import develop, paint
-from fov_extrapolation_ros.geometry.sampling import reduced
+from fov_extrapolation_ros.geometry.sampling import reduced, resize
 from fov_extrapolation_ros.geometry.splatting import splat
 from fov_extrapolation_ros.geometry.views import lens_of, relative_poses
 from fov_extrapolation_ros.geometry.warping import Channel, warp
@@ -28,6 +29,7 @@ class Steps:
     warp: Callable[..., tuple[Tensor, Tensor, Tensor, Tensor]] = warp
     paint: Callable[..., Tensor] = paint
     develop: Callable[..., Tensor] = develop
+    resize: Callable[[Tensor, tuple[int, ...]], Tensor] = resize
 
     @classmethod
     def on(cls, backend: Backend) -> "Steps":
@@ -36,6 +38,7 @@ class Steps:
             backend.step(warp, warping_kernels.warp),
             backend.step(paint, painting_kernels.paint),
             backend.step(develop, painting_kernels.develop),
+            backend.kernel(resize, resizing_kernels.resize),
         )
 
 

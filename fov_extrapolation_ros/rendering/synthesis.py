@@ -138,7 +138,7 @@ class Synthesiser:
             for n, each in enumerate(context.features)
         )
         canvas = blended.painted(steps)
-        painted, own = resize(canvas, fine), reflection.read(context.colour, 0)
+        painted, own = steps.resize(canvas, fine), reflection.read(context.colour, 0)
         colour = own.where(reflection.observed, painted)
         # A reflection lends texture to what was never seen. It must not show a second copy of a person or a car.
         labels = reflection.read(context.maps[:, Channel.LABEL, None], 1, "nearest")
@@ -155,9 +155,9 @@ class Synthesiser:
         )
         # Half precision may overflow, and the recurrence would keep a NaN for ever.
         detail, smooth, hidden = (each.float().nan_to_num(0, 0, 0) for each in (detail, smooth, hidden))
-        logits = torch.add(resize(logits.float(), grid), cues.one_hot(blended.labels), alpha=2)
+        logits = torch.add(steps.resize(logits.float(), grid), cues.one_hot(blended.labels), alpha=2)
         nearer, to_reflection, depth_doubt = smooth[:, -3:].unbind(1)
-        *shares, doubt = resize(smooth[:, :-3], fine).split(1, 1)
+        *shares, doubt = steps.resize(smooth[:, :-3], fine).split(1, 1)
 
         result, kept = _mixed(colour, own, detail[:, :3], before, shares)
         # The reflection meets the observed view without a seam, so what is imagined starts from it.

@@ -115,7 +115,7 @@ class StereoViewStage:
             self._predictor, refine = backend.compiled(network.predictor), backend.compiled(network.mender)
         warp = backend.step(warp_rightward, stereo_kernels.warp_rightward)
         full_size = backend.step(refined_right_view, stereo_kernels.refined_right_view)
-        self._steps = _Steps(warp, refine, full_size, backend.step(resize, resizing.resize))
+        self._steps = _Steps(warp, refine, full_size, backend.kernel(resize, resizing.resize))
 
     @torch.inference_mode()
     def __call__(self, frame: Frame, scene: Scene | None = None) -> StereoView:
