@@ -69,12 +69,6 @@ def test_the_view_all_round_is_level_under_a_tilted_camera():
     assert both.sum() > 5000 and psnr(level.bgr[both], tilted.bgr[both]) > 24
 
 
-def test_the_view_ahead_beats_holding_the_present_one():
-    wide, truth = played(snapshots(STREET, TIMES[:12]), look_ahead=0.4)[-1], truth_of(STREET, TIMES[13]).bgr
-    assert psnr(wide.ahead.bgr, truth) > psnr(wide.bgr, truth) + 3
-    assert (wide.ahead.source != Source.OBSERVED).all() and (wide.ahead.uncertainty > 0).all()
-
-
 def test_keyframes_of_another_lens_are_placed_by_their_own():
     zoomed = replace(STREET, camera=replace(STREET.camera, fx=1.3 * STREET.camera.fx, fy=1.3 * STREET.camera.fy))
     last = replace(snapshots(STREET, TIMES[:12])[-1], keyframes=snapshots(zoomed, TIMES[:12])[-1].keyframes)

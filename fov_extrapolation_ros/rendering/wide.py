@@ -107,7 +107,7 @@ class WideView(RenderedView):
     def carried_to(self, snapshot: Snapshot) -> Qualified:
         return carry(self.rendering, self.developed, self._strips.views(snapshot.present.view), self.steps)
 
-    def _pixels(self) -> np.ndarray:
+    def still_bgr(self) -> np.ndarray:
         left, right = self.developed[:, :, : self._strips.margin]
         return np.hstack([to_array(left), self.frame.bgr, to_array(right.flip(1))])
 
