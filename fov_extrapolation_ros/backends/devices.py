@@ -50,7 +50,7 @@ def in_float32(values: Tensor) -> torch.autocast:
 def to_planes(pixels: np.ndarray, device: torch.device, shape: tuple[int, ...] | None = None) -> Tensor:
     """(H, W, 3) uint8 to (3, H, W) float from 0 to 1. Resizing to `shape` is fastest here, on the bytes."""
     if shape and tuple(shape) != pixels.shape[:2]:
-        whole = torch.from_numpy(np.require(pixels, requirements="CW"))[None].permute(0, 3, 1, 2)
+        whole = torch.from_numpy(np.require(pixels, requirements=["C", "W"]))[None].permute(0, 3, 1, 2)
         pixels = F.interpolate(whole, shape, mode="bilinear", antialias=True)[0].permute(1, 2, 0).numpy()
     return uploaded(np.stack(cv2.split(pixels)), device).float().div_(255)
 
