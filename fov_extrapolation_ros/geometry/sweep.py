@@ -13,12 +13,6 @@ WORST_COST = 1.0
 STRONGEST_TEXTURE = 3.0
 
 
-def texture(grey: Tensor) -> Tensor:
-    """Local contrast, which a change of exposure leaves alone."""
-    detail = grey - box_blur(grey, 3)
-    return (detail / (box_blur(detail.abs(), 3) + 0.01)).clamp_(-STRONGEST_TEXTURE, STRONGEST_TEXTURE)
-
-
 def sweep(
     reference: Tensor, views: Tensor, mappings: Tensor, weights: Tensor, guess: Tensor, sigma: Tensor, steps: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:

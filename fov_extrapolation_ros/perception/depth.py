@@ -11,14 +11,14 @@ from torch import Tensor
 
 from fov_extrapolation_ros.backends.backend import Backend
 from fov_extrapolation_ros.backends.devices import to_array, uploaded
-from fov_extrapolation_ros.backends.kernels.sweep import sweep as compiled_sweep
+from fov_extrapolation_ros.backends.kernels.operations import COMPILED
 from fov_extrapolation_ros.geometry.camera import Camera
 from fov_extrapolation_ros.geometry.poses import invert
-from fov_extrapolation_ros.geometry.projection import mapping, project
-from fov_extrapolation_ros.geometry.sampling import box_blur, inside, reduced, resize, sample
-from fov_extrapolation_ros.geometry.sweep import sweep, texture
+from fov_extrapolation_ros.geometry.projection import mapping
+from fov_extrapolation_ros.geometry.sampling import sample
+from fov_extrapolation_ros.geometry.operations import Operations
 from fov_extrapolation_ros.memory.scene import WORST_ERROR
-from fov_extrapolation_ros.perception.evidence import Evidence, Sweep, changed, find_in, joined, measure
+from fov_extrapolation_ros.perception.evidence import Evidence, Maps, changed, find_in, joined, measure, texture
 from fov_extrapolation_ros.perception.fusion import Estimate, fit_pixels, fit_regions
 from fov_extrapolation_ros.perception.references import Reference, References
 
@@ -42,71 +42,99 @@ class DepthMaps(NamedTuple):
     changing: np.ndarray  # from 0 to 1, since the last picture
 
 
-def _carry(
-    colour: Tensor, prior: Tensor, variance: Tensor, keyframe: Tensor, keyframe_picture: Tensor, mappings: Tensor
-) -> tuple[Tensor, ...]:
-    """The keyframe's evidence, seen from this frame. It lapses where the picture has changed."""
-    grey = colour.mean(0)
-    picture = torch.cat([colour, texture(grey)[None]])
-    positions, shift = find_in(keyframe[0], *mappings[:, None])
-    depth, value, information, was_still = sample(keyframe[None], positions, "nearest")[0]
-    change, seen = changed(picture, keyframe_picture, positions), inside(positions)[0]
+def _carried(
+    depth: Tensor, value: Tensor, information: Tensor, was_still: Tensor, shift: Tensor, change: Tensor, seen: Tensor,
+    prior: Tensor,
+) -> Maps:  # fmt: skip
     # A prior that disagrees with the keyframe is doubted, and most where it would move a surface away.
     gap = (depth + shift - prior) * seen
-    variance = (variance + _DOUBT * box_blur(gap + 0.5 * (-gap).relu(), 1).square()).clamp(max=WORST_ERROR**2)
-    information = information * seen * (1 - change).square()
-    return picture, texture(reduced(grey, 2)), variance, value + shift, information, change * was_still
+    return value + shift, information * seen * (1 - change).square(), change * was_still, gap + 0.5 * (-gap).relu()
+
+
+def _carry(
+    ops: Operations, colour: Tensor, prior: Tensor, variance: Tensor, keyframe: Tensor, keyframe_picture: Tensor,
+    mappings: Tensor,
+) -> Maps:  # fmt: skip
+    """The keyframe's evidence, seen from this frame. It lapses where the picture has changed."""
+    grey = (colour[0] + colour[1]).add_(colour[2]).mul_(1 / 3)
+    fine, coarse = texture(ops, grey), texture(ops, ops.reduced(grey, 2))
+    picture = torch.cat([colour, fine[:1]])
+    positions, shift = find_in(ops, keyframe[0], *mappings[:, None])
+    before = sample(keyframe[None], positions, "nearest")[0].unbind()
+    change = changed(ops, picture, keyframe_picture, positions)
+    value, information, changing, gap = ops.pointwise(_carried, *before, shift, *change, prior).unbind()
+    gap = ops.box_blur(gap, 1)
+    variance = torch.addcmul(variance, gap, gap, value=_DOUBT).clamp_(max=WORST_ERROR**2)
+    return picture, fine, coarse, variance, value, information, changing
+
+
+def _to_average(prior: Tensor, variance: Tensor, value: Tensor, information: Tensor) -> Maps:
+    return prior, variance, _KEPT_PER_KEYFRAME * information * value, _KEPT_PER_KEYFRAME * information
+
+
+def _to_enlarge(
+    prior: Tensor, regional: Tensor, variance: Tensor, fitted: Tensor, coarse: Tensor, information: Tensor
+) -> Maps:
+    """Offsets from the prior are enlarged, not depths, so that the prior's edges stay sharp."""
+    step = (fitted - regional) / 2
+    sigma = (variance + step.square()).sqrt().clamp(0.08, 0.4)
+    return regional + step - prior, sigma, information * (coarse - prior), information
+
+
+def _all_joined(
+    carried: Tensor, carried_information: Tensor, prior: Tensor, coarse_pull: Tensor, coarse_information: Tensor,
+    fine: Tensor, fine_information: Tensor,
+) -> Maps:  # fmt: skip
+    coarse = prior + coarse_pull / coarse_information.clamp(min=1e-6)
+    value, information = joined(coarse, _KEPT_OF_COARSE * coarse_information, fine, fine_information)
+    return joined(carried, _KEPT_PER_KEYFRAME * carried_information, value, information)
 
 
 def _triangulate(
-    kernel: Sweep, fine_texture: Tensor, coarse_texture: Tensor, fine_views: Tensor, coarse_views: Tensor,
+    ops: Operations, fine_texture: Tensor, coarse_texture: Tensor, fine_views: Tensor, coarse_views: Tensor,
     mappings: Tensor, errors_px: Tensor, prior: Tensor, variance: Tensor, scale_variance: Tensor, value: Tensor,
     information: Tensor,
-) -> tuple[Tensor, ...]:  # fmt: skip
+) -> Maps:  # fmt: skip
     """A wide search at half size, then a close one round its result."""
-    carried = Evidence(value, _KEPT_PER_KEYFRAME * information)
-    small = reduced(torch.stack([prior, variance, carried.value * carried.information, carried.information]), 2)
-    small_prior, small_carried = Estimate(*small[:2]), Evidence(small[2] / small[3].clamp(min=1e-6), small[3])
-    guess = fit_regions(small_prior, scale_variance, small_carried)
-    sigma = (2.5 * guess.variance.sqrt()).clamp(0.25, 0.8)
+    *small, pull, weight = ops.reduced(ops.pointwise(_to_average, prior, variance, value, information), 2).unbind()
+    small_prior, small_carried = Estimate(*small), Evidence(pull / weight.clamp(min=1e-6), weight)
+    guess = fit_regions(ops, small_prior, scale_variance, small_carried)
+    sigma = guess.variance.sqrt().mul_(2.5).clamp_(0.25, 0.8)
     coarse, _ = measure(
-        kernel, coarse_texture, coarse_views, mappings[1], errors_px / 1.5, guess.value, sigma, _COARSE_HYPOTHESES
+        ops, coarse_texture, coarse_views, mappings[1], errors_px / 1.5, guess.value, sigma, _COARSE_HYPOTHESES
     )
 
-    both = joined(small_carried, coarse)
-    regional = fit_regions(small_prior, scale_variance, both)
-    step = fit_pixels(regional, both).value - regional.value
-    # Offsets from the prior are enlarged, not depths, so that the prior's edges stay sharp.
-    offset, pull = (
-        regional.value + step / 2 - small_prior.value,
-        coarse.information * (coarse.value - small_prior.value),
-    )
-    sigma = (regional.variance + step.square() / 4).sqrt().clamp(0.08, 0.4)
-    offset, sigma, pull, weight = resize(torch.stack([offset, sigma, pull, coarse.information]), prior.shape)
+    both = Evidence(*ops.pointwise(joined, *small_carried, *coarse).unbind())
+    regional = fit_regions(ops, small_prior, scale_variance, both)
+    found = ops.pointwise(_to_enlarge, small_prior.value, *regional, fit_pixels(ops, regional, both).value, *coarse)
+    offset, sigma, pull, weight = ops.resize(found, prior.shape).unbind()
     fine, mismatch = measure(
-        kernel, fine_texture, fine_views, mappings[0], errors_px, prior + offset, sigma, _FINE_HYPOTHESES
+        ops, fine_texture, fine_views, mappings[0], errors_px, prior + offset, sigma, _FINE_HYPOTHESES
     )
-    coarse = Evidence(prior + pull / weight.clamp(min=1e-6), _KEPT_OF_COARSE * weight)
-    return *joined(carried, joined(coarse, fine)), box_blur(mismatch, 2)
+    return *ops.pointwise(_all_joined, value, information, prior, pull, weight, *fine), ops.box_blur(mismatch, 2)
 
 
 def _fuse(
-    prior: Tensor, variance: Tensor, scale_variance: Tensor, value: Tensor, information: Tensor, may_move: Tensor
-) -> Tensor:
+    ops: Operations, prior: Tensor, variance: Tensor, scale_variance: Tensor, value: Tensor, information: Tensor,
+    may_move: Tensor,
+) -> Tensor:  # fmt: skip
     """What may move says nothing of its surroundings."""
-    regional = fit_regions(Estimate(prior, variance), scale_variance, Evidence(value, information * (1 - may_move)))
-    return torch.stack([*fit_pixels(regional, Evidence(value, information)), *regional, value, information])
+    still = Evidence(value, torch.addcmul(information, information, may_move, value=-1))
+    regional = fit_regions(ops, Estimate(prior, variance), scale_variance, still)
+    return torch.stack([*fit_pixels(ops, regional, Evidence(value, information)), *regional, value, information])
 
 
-def _compare(picture: Tensor, earlier: Tensor, depth: Tensor, to_earlier: Tensor) -> Tensor:
-    return changed(picture, earlier, project(depth.exp(), to_earlier)[0])
+def _compare(ops: Operations, picture: Tensor, earlier: Tensor, depth: Tensor, to_earlier: Tensor) -> Tensor:
+    return changed(ops, picture, earlier, ops.project(depth.exp(), to_earlier)[0])[0]
 
 
 class DepthFilter:
     def __init__(self, backend: Backend) -> None:
         self._device = backend.device
-        self._carry, self._fuse, self._compare = backend.step(_carry), backend.step(_fuse), backend.step(_compare)
-        self._triangulate = backend.step(partial(_triangulate, sweep), partial(_triangulate, compiled_sweep))
+        self._carry, self._triangulate, self._fuse, self._compare = (
+            backend.step(partial(step, Operations()), partial(step, COMPILED))
+            for step in (_carry, _triangulate, _fuse, _compare)
+        )
         self.reset()
 
     def reset(self) -> None:
@@ -127,16 +155,16 @@ class DepthFilter:
         keyframe = self._keyframe or (torch.nn.functional.pad(prior[None], (0, 0, 0, 0, 0, 3)), 0 * colour[[0] * 4])
         step = invert(self._references.newest.world_from_camera) @ world_from_camera if self._keyframe else np.eye(4)
         mappings = self._tensor(mapping(grid, grid, np.stack([step, invert(step)])))
-        picture, coarse, variance, value, information, changing = self._carry(
+        picture, fine, coarse, variance, value, information, changing = self._carry(
             colour, prior, variance, *keyframe, mappings
         )
-        own, unrest = Reference(world_from_camera, picture[3], coarse), _UNREST_OF_CHANGE * changing
+        own, unrest = Reference(world_from_camera, fine[0], coarse[0]), _UNREST_OF_CHANGE * changing
         # The first frame meets itself, which measures nothing, so that every step is compiled at the start.
         last, last_picture = self._last or (own, picture)
         if triangulates or not self._keyframe:
             views = self._references.views(grid, own, jitter_rad)
             value, information, unrest = self._triangulate(
-                own.texture, coarse, views.textures, views.coarse_textures, self._tensor(views.mappings),
+                fine, coarse, views.textures, views.coarse_textures, self._tensor(views.mappings),
                 self._tensor(views.errors_px), prior, variance, scale, value, information,
             )  # fmt: skip
             if triangulates:
@@ -147,7 +175,7 @@ class DepthFilter:
             to_last = mapping(grid, grid, invert(last.world_from_camera) @ world_from_camera)
             changing = self._compare(picture, last_picture, fused[0], self._tensor(to_last))
         self._last = own, picture
-        return DepthMaps(*to_array(torch.cat([fused, torch.stack([unrest, changing])])))
+        return DepthMaps(*to_array(torch.cat([fused, unrest[None], changing[None]])))
 
     def keep(self, maps: np.ndarray, near_depth_m: float) -> None:
         """Makes the last frame a keyframe. `maps` are its depth, its evidence, and 1 for what stood still."""

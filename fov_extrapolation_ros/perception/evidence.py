@@ -1,24 +1,26 @@
 """Depth that the images themselves vouch for: measured against keyframes, and carried from one to the next.
 
-These are dense steps. Depth is log inverse depth throughout, and a mapping is `projection.mapping`'s.
+These are parts of dense steps, each with the formulas that it applies pixel by pixel. Depth is log inverse depth
+throughout, and a mapping is `projection.mapping`'s.
 """
 
 import math
-from collections.abc import Callable
+from functools import cache
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from fov_extrapolation_ros.geometry.projection import project
-from fov_extrapolation_ros.geometry.sampling import box_blur, inside, sample
-from fov_extrapolation_ros.geometry.sweep import REACH_SIGMAS
+from fov_extrapolation_ros.backends.kernels.pointwise import shared
+from fov_extrapolation_ros.geometry.operations import Operations
+from fov_extrapolation_ros.geometry.sampling import inside, sample
+from fov_extrapolation_ros.geometry.sweep import REACH_SIGMAS, STRONGEST_TEXTURE, WINDOW_RADIUS
 
-Sweep = Callable[[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor], tuple[Tensor, Tensor, Tensor]]
-
-_NO_MATCH = 0.6  # photometric cost, as a share of a wrong match's
+Maps = tuple[Tensor, ...]
+_NO_MATCH, _NO_MATCH_WIDTH = 0.6, 0.3  # photometric cost, as a share of a wrong match's
 _NOISE_COST = 0.1
-_LARGEST_ZOOM = 1.6  # between two views of a patch, beyond which they hardly match
+_LARGEST_LOG_ZOOM = math.log(1.6)  # between two views of a patch, beyond which they hardly match
 _COLOUR_CHANGE = 0.09
 
 
@@ -27,71 +29,126 @@ class Evidence(NamedTuple):
     information: Tensor  # 1 / variance; 0 where nothing was measured
 
 
-def joined(older: Evidence, newer: Evidence) -> Evidence:
+@shared
+def joined(older: Tensor, older_information: Tensor, newer: Tensor, newer_information: Tensor) -> Maps:
     """Where the two contradict each other, the weaker gives way instead of being averaged in."""
-    total = (older.information + newer.information).clamp(min=1e-6)
-    conflict = (older.value - newer.value) ** 2 * older.information * newer.information / total
-    lost = conflict / (conflict + 4)
-    older_leads = (older.information - 2 * newer.information).sign().relu()
-    old, new = older.information * (1 - lost * (1 - older_leads)), newer.information * (1 - lost * older_leads)
-    return Evidence(torch.lerp(older.value, newer.value, new / (old + new).clamp(min=1e-6)), old + new)
+    total = (older_information + newer_information).clamp(min=1e-6)
+    conflict = (older - newer).square() * older_information * newer_information
+    lost = conflict / (conflict + 4 * total)
+    older_leads = (older_information - 2 * newer_information).sign().relu()
+    old, new = older_information * (1 - lost * (1 - older_leads)), newer_information * (1 - lost * older_leads)
+    return older + (newer - older) * new / (old + new).clamp(min=1e-6), old + new
 
 
-def _wrong_match_cost(texture: Tensor) -> Tensor:
-    return box_blur((1.3 * texture.abs()).clamp(max=1), 2) + _NOISE_COST
+@shared
+def is_inside(across: Tensor, down: Tensor) -> Tensor:
+    """1 where a normalised position lies in the picture, else 0."""
+    return (0.5 - abs(across - 0.5).clamp(min=abs(down - 0.5))).sign().relu()
+
+
+def _contrast(detail: Tensor, usual: Tensor) -> Maps:
+    value = (detail / (usual + 0.01)).clamp(-STRONGEST_TEXTURE, STRONGEST_TEXTURE)
+    return value, (1.3 * abs(value)).clamp(max=1.0)
+
+
+def texture(ops: Operations, grey: Tensor) -> Tensor:
+    """(2, H, W): local contrast, which a change of exposure leaves alone, and what a wrong match of each pixel costs."""
+    detail = grey - ops.box_blur(grey, 3)
+    return ops.pointwise(_contrast, detail, ops.box_blur(detail.abs(), 3))
+
+
+def _worth_of_view(
+    across: Tensor, down: Tensor, there: Tensor, here: Tensor, epipole_across: Tensor, epipole_down: Tensor,
+    epipole_depth: Tensor, pose_error_px: Tensor, height: float, width: float,
+) -> Maps:  # fmt: skip
+    """Its weight, and that times the information that the error of its pose allows."""
+    shift = width * (epipole_across - across * epipole_depth), height * (epipole_down - down * epipole_depth)
+    parallax_px, precision = (shift[0].square() + shift[1].square()).sqrt() * there, 1 / pose_error_px
+    log_zoom = 2 * abs(there - here) / (there + here)
+    usable = is_inside(across, down) * precision.sign() * (1 - log_zoom / _LARGEST_LOG_ZOOM).clamp(0.0, 0.5)
+    weight = usable * (0.3 + parallax_px.clamp(max=6.0))
+    return weight, weight * (parallax_px * precision).square()
+
+
+def _measured(
+    mean: Tensor, variance: Tensor, cost: Tensor, wrong_cost: Tensor, guess: Tensor, sigma: Tensor, by_poses: Tensor,
+    total_weight: Tensor, least_variance: float, unmoved_variance: float,
+) -> Maps:  # fmt: skip
+    # The sweep's own prior is divided out, so that the guess counts for nothing here.
+    gained = (1 / variance.clamp(min=least_variance) - 1 / unmoved_variance).relu()
+    step = sigma * (mean * (1 + 1 / gained.clamp(min=0.1))).clamp(-REACH_SIGMAS, REACH_SIGMAS)
+    # However sharp the match, an error of the poses moves it.
+    information = gained * by_poses / (gained * total_weight + by_poses * sigma.square() + 1e-9)
+    mismatch = cost / (wrong_cost + _NOISE_COST)
+    match = ((_NO_MATCH - mismatch) / _NO_MATCH_WIDTH + 0.5).clamp(0.0, 1.0)
+    return guess + step, information * match.square() * (3 - 2 * match), mismatch
 
 
 def measure(
-    sweep: Sweep, texture: Tensor, views: Tensor, mappings: Tensor, pose_errors_px: Tensor, guess: Tensor,
-    sigma: Tensor, hypotheses: int,
+    ops: Operations, own: Tensor, views: Tensor, mappings: Tensor, pose_errors_px: Tensor,
+    guess: Tensor, sigma: Tensor, hypotheses: int,
 ) -> tuple[Evidence, Tensor]:  # fmt: skip
-    """What (V, H, W) earlier textures say of this one's depth, and how badly the best depth explains each pixel.
+    """What (V, H, W) earlier textures say of the depth of the `own` one, and how badly the best depth explains each pixel.
 
     That mismatch is about 1 for a wrong match. An empty slot among the views has an infinite pose error.
     """
-    height, width = texture.shape
-    there, nearness = project(guess.exp(), mappings)
-    epipoles = mappings[..., 3, None, None]
-    shift = torch.addcmul(epipoles[:, :2], there, epipoles[:, 2:], value=-1).square_()
-    parallax_px = torch.add(width**2 * shift[:, 0], shift[:, 1], alpha=height**2).sqrt_() * nearness
-    zoom = (nearness.clamp(min=1e-6).log() - guess).abs()
-    usable = inside(there) * (1 - zoom / math.log(_LARGEST_ZOOM)).clamp(0, 0.5)
-    weights = usable * pose_errors_px.isfinite()[:, None, None] * (0.3 + parallax_px.clamp(max=6))
-    weights = weights / weights.sum(0).clamp(min=1e-6)
+    here = guess.exp()
+    worths = [
+        ops.pointwise(_worth_of_view, *positions.unbind(), there, here, *epipole.unbind(), error_px, *here.shape)
+        for positions, there, epipole, error_px in zip(
+            *ops.project(here, mappings), mappings[..., 3], pose_errors_px, strict=True
+        )
+    ]
+    total, by_poses = sum(worths[1:], worths[0]).unbind()
+    weights = torch.stack([each[0] for each in worths]).div_(total.clamp(min=1e-6))
 
     steps = torch.linspace(-REACH_SIGMAS, REACH_SIGMAS, hypotheses, device=guess.device)
-    mean, variance, cost = sweep(texture, views, mappings, weights, guess, sigma, steps)
-    # The sweep's own prior is divided out, so that the guess counts for nothing here.
-    spacing, unmoved = 2 * REACH_SIGMAS / (hypotheses - 1), ((-0.5 * steps**2).softmax(0) * steps**2).sum()
-    information = (1 / variance.clamp(min=spacing**2 / 12) - 1 / unmoved).clamp(min=0)
-    value = guess + sigma * (mean * (1 + 1 / information.clamp(min=0.1))).clamp(-REACH_SIGMAS, REACH_SIGMAS)
-    # However sharp the match, an error of the poses moves it.
-    by_pose = (weights * (parallax_px / pose_errors_px[:, None, None]).square()).sum(0)
-    information = information / sigma**2
-    information = information * by_pose / (information + by_pose + 1e-6)
-    mismatch = cost / _wrong_match_cost(texture)
-    return Evidence(value, information * torch.sigmoid((_NO_MATCH - mismatch) / 0.05)), mismatch
+    found = ops.sweep(own[0], views, mappings, weights, guess, sigma, steps)
+    wrong_cost = ops.box_blur(own[1], WINDOW_RADIUS)
+    value, information, mismatch = ops.pointwise(
+        _measured, *found, wrong_cost, guess, sigma, by_poses, total, *_variances(hypotheses)
+    ).unbind()
+    return Evidence(value, information), mismatch
 
 
-def find_in(earlier_depth: Tensor, to_earlier: Tensor, from_earlier: Tensor) -> tuple[Tensor, Tensor]:
+@cache
+def _variances(hypotheses: int) -> tuple[float, float]:
+    """Of the sweep's steps: the least that their spacing allows, and what it is when the pictures say nothing."""
+    steps = np.linspace(-REACH_SIGMAS, REACH_SIGMAS, hypotheses)
+    return float(steps[1] - steps[0]) ** 2 / 12, float(np.average(steps**2, weights=np.exp(-0.5 * steps**2)))
+
+
+def find_in(ops: Operations, earlier_depth: Tensor, to_earlier: Tensor, from_earlier: Tensor) -> Maps:
     """Where this view's pixels lie in an earlier one, and by how much their depth there has since changed."""
-    now = project(earlier_depth.exp(), from_earlier)[1].clamp(1e-4, 1e3)
+    before = earlier_depth.exp()
+    now = ops.project(before, from_earlier)[1].clamp_(1e-4, 1e3)
     # The depth at the same pixel leads to about the right place; the depth found there leads to the exact one.
-    found, maps = now[0], torch.cat([now, now.log() - earlier_depth])[None]
-    found, change = sample(maps, project(found, to_earlier)[0], "nearest")[0]
-    return project(found, to_earlier)[0], change
+    found, before = sample(torch.stack([now[0], before])[None], ops.project(now[0], to_earlier)[0], "nearest")[0]
+    return ops.project(found, to_earlier)[0], (found / before).log_()
 
 
-def changed(picture: Tensor, earlier: Tensor, positions: Tensor) -> Tensor:
-    """From 0 to 1: how much a picture differs from what an earlier one leads to expect.
+def _differences(
+    blue: Tensor, green: Tensor, red: Tensor, own: Tensor, earlier_blue: Tensor, earlier_green: Tensor,
+    earlier_red: Tensor, earlier: Tensor, blue_gain: Tensor, green_gain: Tensor, red_gain: Tensor,
+) -> Maps:  # fmt: skip
+    colour = abs(blue - (earlier_blue * blue_gain).clamp(max=1.0))
+    colour = abs(green - (earlier_green * green_gain).clamp(max=1.0)).clamp(min=colour)
+    colour = abs(red - (earlier_red * red_gain).clamp(max=1.0)).clamp(min=colour)
+    return colour, abs(own - earlier), abs(own) + abs(earlier)
+
+
+def _change(colour: Tensor, difference: Tensor, strength: Tensor, across: Tensor, down: Tensor) -> Maps:
+    by_texture, seen = (difference / (strength + 0.5) - 0.3) / 0.15, is_inside(across, down)
+    return by_texture.clamp(min=colour / _COLOUR_CHANGE - 1).clamp(0.0, 1.0) * seen, seen
+
+
+def changed(ops: Operations, picture: Tensor, earlier: Tensor, positions: Tensor) -> Maps:
+    """From 0 to 1, how much a picture differs from what an earlier one leads to expect; and 1 where that one saw it.
 
     Pictures are (4, H, W), colour and texture.
     """
-    warped, seen = sample(earlier[None], positions)[0], inside(positions)[0]
-    gain = ((picture[:3] * seen).sum((1, 2)) + 1) / ((warped[:3] * seen).sum((1, 2)) + 1)
-    colour = box_blur((picture[:3] - (warped[:3] * gain[:, None, None]).clamp(max=1)).abs_().amax(0), 1)
-    difference, strength = box_blur(
-        torch.stack([(picture[3] - warped[3]).abs(), picture[3].abs() + warped[3].abs()]), 2
-    )
-    by_texture = (difference / (strength + 0.5) - 0.3) / 0.15
-    return torch.maximum(by_texture, colour / _COLOUR_CHANGE - 1).clamp(0, 1) * seen
+    warped, seen = sample(earlier[None], positions)[0], inside(positions[0, :, ::4, ::4])
+    now, before = ((each[:3, ::4, ::4] * seen).sum((1, 2)) + 0.1 for each in (picture, warped))
+    differences = ops.pointwise(_differences, *picture.unbind(), *warped.unbind(), *(now / before).unbind())
+    blurred = ops.box_blur(differences[0], 1), *ops.box_blur(differences[1:], 2).unbind()
+    return ops.pointwise(_change, *blurred, *positions[0].unbind()).unbind()
