@@ -6,7 +6,7 @@ from dataclasses import replace
 import cv2
 import numpy as np
 import pytest
-from support import BUILD, SMALL, frames_of, psnr
+from support import BUILD, SMALL, frames_of, psnr, run_stages
 
 from fov_extrapolation_ros.errors import InputError
 from fov_extrapolation_ros.geometry.camera import Camera
@@ -14,6 +14,7 @@ from fov_extrapolation_ros.inputs.calibration import Calibration, Lens, from_cam
 from fov_extrapolation_ros.inputs.frames import RawFrame
 from fov_extrapolation_ros.inputs.letterbox import Bars
 from fov_extrapolation_ros.inputs.preparation import Preparation
+from fov_extrapolation_ros.labels import Source
 from fov_extrapolation_ros.settings import Settings
 
 HEADER = BUILD.header(1, "camera")
@@ -150,3 +151,29 @@ def test_a_mask_that_cannot_be_meant_so_is_refused(tmp_path, frames, paint, caus
     cv2.imwrite(str(tmp_path / "mask.png"), paint(frames[0].bgr))
     with pytest.raises(InputError, match=cause):
         Preparation(Settings(mask=str(tmp_path / "mask.png")))(frames[0])
+
+
+@pytest.mark.parametrize("distortion", [0.3, -0.1])
+def test_the_border_that_rectifying_repeats_never_passes_for_an_observation(distortion):
+    lens = Lens(SMALL.camera, "plumb_bob", (distortion, 0, 0, 0, 0), UNTURNED)
+    frames = [
+        replace(raw, calibration=Calibration(SMALL.camera, lens), bgr=raw.bgr.copy())
+        for raw in frames_of(range(40, 44))
+    ]
+    for raw in frames:  # the outermost pixels are all that is repeated
+        raw.bgr[[0, -1]] = raw.bgr[:, [0, -1]] = 255, 0, 255
+
+    def is_repeated(bgr):
+        return cv2.erode(cv2.inRange(bgr, (230, 0, 230), (255, 25, 255)), np.ones((3, 3))) > 0
+
+    for results in run_stages(frames, ["aggregator", "stereo_view"], crop=1, max_height=120):
+        wide, stereo = results.aggregator, results.stereo_view
+        if distortion < 0:
+            assert wide.frame.mask is None and (wide.source == Source.OBSERVED).sum() == wide.frame.bgr[..., 0].size
+            continue
+        repeated, around = is_repeated(wide.bgr), wide.around
+        assert repeated.sum() > 50 and (wide.source[repeated] == Source.IMAGINED).float().mean() > 0.98
+        assert (wide.source[repeated] != Source.OBSERVED).all() and (wide.uncertainty[repeated] > 0).all()
+        assert (around.source[is_repeated(around.bgr)] == Source.IMAGINED).all()
+        assert results.depth_pose.depth_m[is_repeated(wide.frame.bgr)].isnan().all()
+        assert stereo.confidence[is_repeated(stereo.warped_bgr)].max() == 0 < stereo.confidence.median()

@@ -87,6 +87,8 @@ class Frame:
     mask: np.ndarray | None = None  # bool (H, W), True where the picture is usable; read-only, and shared by frames
     # base_from_camera with optical axes, known even without odometry. The base is `base_footprint` if TF has one.
     mount: np.ndarray | None = None
+    # Like `mask`, which hides these too: False where rectifying looked past the raw image, and repeated its border.
+    is_real: np.ndarray | None = None
 
     @property
     def time_ns(self) -> int:

@@ -94,10 +94,11 @@ class Preparation:
         return calibration.windowed(0, 0, *size)
 
     def rectified(self, raw: RawFrame) -> Frame:
-        calibration, bgr = self.calibration_of(raw), raw.bgr
+        calibration, bgr, is_real = self.calibration_of(raw), raw.bgr, None
         if calibration.lens:
             columns, rows = _rectification_maps(calibration.lens, calibration.rectified)
             bgr = cv2.remap(bgr, columns, rows, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+            is_real = _within_raw_image(calibration.lens, calibration.rectified)
         if self._decision != self._told:
             self._told = self._decision
             self._tell(self._decision)
@@ -105,7 +106,9 @@ class Preparation:
         usable = self._carried(
             "rectified", key, self._painted, lambda painted: _rectified_mask(painted, raw, calibration)
         )
-        return replace(raw.as_frame(bgr, calibration.rectified), mask=usable)
+        return replace(
+            raw.as_frame(bgr, calibration.rectified), mask=is_real if usable is None else usable, is_real=is_real
+        )
 
     def uncropped(self, raw: RawFrame) -> Frame:
         frame = self.rectified(raw)
@@ -114,8 +117,9 @@ class Preparation:
         camera = frame.camera.with_rows(self._settings.max_height)
         size = camera.width, camera.height
         bgr = cv2.resize(frame.bgr, size, interpolation=cv2.INTER_AREA)
-        usable = self._carried("scaled", size, frame.mask, lambda large: mask.resized(large, *size))
-        return replace(frame, bgr=bgr, camera=camera, mask=usable)
+        return self._with_masks(
+            replace(frame, bgr=bgr, camera=camera), "scaled", lambda large: mask.resized(large, *size)
+        )
 
     def cropped(self, frame: Frame) -> Frame:
         margin = int(frame.camera.width * (1 - self._settings.crop) / 2)
@@ -126,8 +130,13 @@ class Preparation:
                 f"{MIN_SIDE_PX}×{MIN_SIDE_PX}, at most {MAX_ASPECT} times as wide as high"
             )
         kept = np.s_[:, margin : margin + camera.width]
-        usable = self._carried("cropped", margin, frame.mask, lambda whole: whole[kept])
-        return replace(frame, bgr=np.ascontiguousarray(frame.bgr[kept]), camera=camera, mask=usable)
+        frame = replace(frame, bgr=np.ascontiguousarray(frame.bgr[kept]), camera=camera)
+        return self._with_masks(frame, "cropped", lambda whole: whole[kept])
+
+    def _with_masks(self, frame: Frame, step: str, change: Callable[[np.ndarray], np.ndarray]) -> Frame:
+        usable = self._carried(step, frame.camera.shape, frame.mask, change)
+        is_real = self._carried(f"{step}, real", frame.camera.shape, frame.is_real, change)
+        return replace(frame, mask=usable, is_real=is_real)
 
     def _carried(
         self, step: str, key: Hashable, before: np.ndarray | None, change: Callable[[np.ndarray], np.ndarray]
@@ -163,6 +172,14 @@ def _rectified_mask(painted: np.ndarray, raw: RawFrame, calibration: Calibration
     if calibration.lens is None:
         return usable
     return mask.remapped(usable, *_rectification_maps(calibration.lens, calibration.rectified))
+
+
+@lru_cache(maxsize=2)
+def _within_raw_image(lens: Lens, camera: Camera) -> np.ndarray | None:
+    """None if every rectified pixel is."""
+    is_within = mask.remapped(np.ones(camera.shape, bool), *_rectification_maps(lens, camera))
+    is_within.flags.writeable = False
+    return None if is_within.all() else is_within
 
 
 @lru_cache(maxsize=2)

@@ -6,6 +6,7 @@ import signal
 import sys
 import traceback
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from importlib import import_module
 from threading import Event, Thread
@@ -58,6 +59,23 @@ def _spin(nodes: list[Any], running: Callable[[], bool]) -> None:
         executor.spin_once(timeout_sec=0.1)
 
 
+def _spin_apart(nodes: list[Any], running: Callable[[], bool]) -> None:
+    """An executor visits all of its nodes' services for every message, so the first, which gets most, has its own."""
+    ended = Event()
+
+    def spin(own: list[Any]) -> None:
+        try:
+            _spin(own, lambda: running() and not ended.is_set())
+        finally:
+            ended.set()
+
+    with ThreadPoolExecutor(1, "executor") as thread:
+        others = thread.submit(spin, nodes[1:]) if nodes[1:] else None
+        spin(nodes[:1])
+        if others:
+            others.result()
+
+
 def _made(names: tuple[str, ...]) -> list[Any]:
     """Where there are several, the first is `depth_pose`, and the others take its results by reference."""
 
@@ -88,7 +106,7 @@ def _run_stages(*names: str) -> None:
                 node.trigger_activate()
             gc.freeze()  # a full collection over PyTorch's and Numba's objects would cost a frame or two
             try:
-                _spin(nodes, lambda: not (stopping.is_set() or any(node.is_broken for node in nodes)))
+                _spin_apart(nodes, lambda: not (stopping.is_set() or any(node.is_broken for node in nodes)))
             except Exception:
                 traceback.print_exc()
             if not stopping.is_set():

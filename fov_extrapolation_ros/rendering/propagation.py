@@ -21,11 +21,12 @@ from fov_extrapolation_ros.geometry.views import (
     transformed,
 )
 from fov_extrapolation_ros.geometry.warping import COLOUR, NO_SCORE, Channel, read
+from fov_extrapolation_ros.inputs import mask
 from fov_extrapolation_ros.rendering.slots import Slots, Steps
 
 _MAX_GAIN = 1.6
-# Poses drift and things change, so recent frames lead in score, and the present one most.
-_RECENCY, _RECENT_S, _PRESENT_LEAD = 1.0, 0.3, 1.0
+# Poses drift and things change, so recent frames lead in score.
+_RECENCY, _RECENT_S = 1.0, 0.3
 # The growth of a depth's relative error, and the displacement in radians, beyond which a memory is no better than
 # a guess. The view all round is for finding one's way, where a rough place is still of use.
 _PINHOLE_LIMITS, _CYLINDER_LIMITS = (0.15, 0.08), (0.6, 0.4)
@@ -42,7 +43,7 @@ class Warped:
     valid: Tensor  # (V, N, H, W): whether it really shows the surface
     chosen: Tensor  # (V, K, H, W): each cell's sources, as slots, best first
     sources: Tensor  # (V, K, 13, H, W), as `Channel` names them
-    observed: Tensor  # where the camera sees the cell at the view's time
+    observed: Tensor  # where the camera sees the cell
 
     def __getitem__(self, channel: Channel) -> Tensor:
         return self.sources[:, :, channel]
@@ -97,6 +98,13 @@ class Warped:
         gains = self.gains.mT[:, None].expand(-1, index.shape[1], -1, -1).gather(3, index)
         return (self.sources[:, :, COLOUR] * gains.unflatten(3, self.surface.shape[1:])).clamp(max=1)
 
+    def invented(self) -> Tensor | None:
+        """The cells in the camera's view that hold pixels which rectifying made up."""
+        if (is_real := self.memory.snapshot.frame.is_real) is None:
+            return None
+        made_up = uploaded(~mask.resized(is_real, *self.memory.maps.shape[:1:-1]), self.memory.device).float()
+        return self.observed & (read(made_up[None, None], self.positions[:, -1:])[:, 0, 0] > 0)
+
     def positions_in(self, others: Sequence[View]) -> Tensor:
         """(V, 2, H, W): where each view's surface lies in the pinhole view of the same index."""
         device = self.memory.device
@@ -115,15 +123,13 @@ def poses_between(targets: Sequence[View], sources: Sequence[View], device: torc
 
 
 def propagate(memory: Slots, views: Sequence[View], grid: tuple[int, int], steps: Steps) -> Warped:
-    """The views share one kind of camera and one time. If that is the present, they share its camera's place."""
+    """The views are of one kind, and have the present camera's place and time."""
     device, snapshot, is_cylinder = memory.device, memory.snapshot, isinstance(views[0].camera, Cylinder)
     poses, lenses = np.stack([view.world_from_camera for view in views]), lenses_of(views, device)
-    is_now = views[0].time_ns == snapshot.present.view.time_ns
-    # What is observed needs no source, so then the present frame does not compete with the keyframes.
-    is_offered = np.r_[memory.is_used[:-1], memory.is_used[-1] and not is_now]
+    # What is observed needs no source, so the present frame does not compete with the keyframes.
+    is_offered = np.r_[memory.is_used[:-1], False]
     ages_s = np.array([views[0].time_ns - each.view.time_ns for each in memory.frames]).clip(min=0) / 1e9
     leads = -_RECENCY * np.log1p(ages_s / _RECENT_S)
-    leads[-1] += _PRESENT_LEAD
     offsets = uploaded(np.where(is_offered, leads, NO_SCORE).astype(np.float32), device)
     into, back = (uploaded(relative_poses(*pair), device) for pair in ((poses, memory.poses), (memory.poses, poses)))
     most_growth, most_drift_rad = _CYLINDER_LIMITS if is_cylinder else _PINHOLE_LIMITS
@@ -145,5 +151,5 @@ def propagate(memory: Slots, views: Sequence[View], grid: tuple[int, int], steps
             surface, rays, back.transpose(0, 1), memory.lenses, memory.maps, offsets, memory.half_width, most_drift_rad
         )
     across, down = (positions[:, -1] - 0.5).abs().unbind(1)
-    observed = (across <= memory.half_width) & (down <= 0.5) & is_now
+    observed = (across <= memory.half_width) & (down <= 0.5)
     return Warped(memory, views, rays, surface, positions, valid, chosen, sources, observed)

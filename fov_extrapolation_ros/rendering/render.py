@@ -14,7 +14,6 @@ from fov_extrapolation_ros.rendering.propagation import Warped, propagate
 from fov_extrapolation_ros.rendering.slots import Slots, Steps
 
 _IMAGINED_DEPTH_ERROR = 0.6
-_PREDICTION_DRIFT_PX_S = 5.0  # as the robot does not quite keep its motion
 
 
 @dataclass(frozen=True)
@@ -42,8 +41,7 @@ def complete_by_geometry(warped: Warped, steps: Steps) -> Rendering:
     colour, known = blended.colour, (blended.remembered | warped.observed).float()
     near, broad = (box_blur((colour - box_blur(colour, radius)).abs().mean(1), radius) for radius in (1, 4))
     # A displaced pixel is wrong by about the contrast round it, and keyframes that disagree are wrong too.
-    ahead_s = (warped.views[0].time_ns - warped.memory.snapshot.present.view.time_ns) / 1e9
-    drift = blended.mean(warped[Channel.DRIFT].clamp(max=30)) + _PREDICTION_DRIFT_PX_S * ahead_s
+    drift = blended.mean(warped[Channel.DRIFT].clamp(max=30))
     recalled = 0.008 + 0.8 * near + drift / (drift + 4) * (0.06 + broad) + blended.mean(blended.disagreement)
     # The farther from anything seen, the less the blur has to go on.
     isolation = 1 - (box_blur(known, 2) + box_blur(known, 8)) / 2

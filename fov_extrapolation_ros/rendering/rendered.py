@@ -12,7 +12,7 @@ from fov_extrapolation_ros.geometry.sampling import dilate, resize_nearest
 from fov_extrapolation_ros.labels import Label, Source
 from fov_extrapolation_ros.rendering.drawn import DrawnView
 from fov_extrapolation_ros.rendering.slots import Steps
-from fov_extrapolation_ros.rendering.uncertainty import Qualified
+from fov_extrapolation_ros.rendering.uncertainty import GUESS_COLOUR_ERROR, Qualified
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,10 @@ class RenderedView(DrawnView):
         """The full-size map from the rendering's, and from what the present frame has on its working grid."""
         return resize_nearest(rendered[0].to(observed.dtype), self.camera.shape)
 
+    def _where_invented(self, enlarged: Tensor, value: float) -> Tensor:
+        """For a view that copies the frame: `value` is set where rectifying made its pixels up."""
+        return enlarged
+
     @cached_property
     def _is_observed(self) -> Tensor:
         """The cells whose every pixel is the camera's own. Keyframes paint the outermost that it sees."""
@@ -45,7 +49,8 @@ class RenderedView(DrawnView):
 
     @cached_property
     def still_source(self) -> Tensor:
-        return self._enlarged(self._sources(), torch.full_like(self.snapshot.present.scene.labels, Source.OBSERVED))
+        observed = torch.full_like(self.snapshot.present.scene.labels, Source.OBSERVED)
+        return self._where_invented(self._enlarged(self._sources(), observed), Source.IMAGINED)
 
     @cached_property
     def still_depth_m(self) -> Tensor:
@@ -57,7 +62,8 @@ class RenderedView(DrawnView):
 
     @cached_property
     def still_uncertainty(self) -> Tensor:
-        return self._enlarged(self._colour_errors(), torch.zeros_like(self.snapshot.present.scene.depth_error))
+        exact = torch.zeros_like(self.snapshot.present.scene.depth_error)
+        return self._where_invented(self._enlarged(self._colour_errors(), exact), GUESS_COLOUR_ERROR)
 
     @cached_property
     def still_labels(self) -> Tensor:

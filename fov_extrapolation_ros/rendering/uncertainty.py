@@ -2,24 +2,25 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from fov_extrapolation_ros.backends.devices import uploaded
-from fov_extrapolation_ros.geometry.sampling import reduced, resize
+from fov_extrapolation_ros.geometry.sampling import reduced, resize, resize_nearest
 from fov_extrapolation_ros.geometry.views import View
 from fov_extrapolation_ros.geometry.warping import Channel
 from fov_extrapolation_ros.labels import UNKNOWN_LABEL, Source
 from fov_extrapolation_ros.memory.scene import MEAN_TO_SIGMA
+from fov_extrapolation_ros.rendering.propagation import Warped
 from fov_extrapolation_ros.rendering.render import Rendering
 
 # A place that is not looked at may change. After this long, most of the trust in its memory is gone.
 _STALE_S = 120.0
 _STALE_COLOUR_ERROR, _STALE_DEPTH_ERROR = 0.2, 0.3
-_GUESS_COLOUR_ERROR = 0.12
+GUESS_COLOUR_ERROR = 0.12
 _FINE_OVER_CELL_ERROR = 1.3  # cells average away some of the error that pixels have
 LEVELS, _LOWEST_LEVEL, _LEVEL_STEP = 4, 0.015, 2.5
 _LEAST_COLOUR_ERROR = 0.002  # 0 is kept for what is observed
@@ -52,6 +53,19 @@ class Qualified:
     labels: Tensor
     source: Tensor  # of each cell's centre
     is_vouched: Tensor  # remembered, and expected to be nearer to the truth than a guess
+
+
+def _without_invented(sides: Qualified, warped: Warped) -> Qualified:
+    """The border that rectifying repeats is a guess, though it lies in the camera's picture."""
+    if (invented := warped.invented()) is None:
+        return sides
+    least_error = GUESS_COLOUR_ERROR * resize_nearest(invented.float(), sides.colour_error.shape[1:])
+    return replace(
+        sides,
+        colour_error=sides.colour_error.maximum(least_error),
+        source=sides.source.masked_fill(invented, Source.IMAGINED),
+        is_vouched=sides.is_vouched & ~invented,
+    )
 
 
 def expected_depth_error(rendering: Rendering) -> Tensor:
@@ -94,14 +108,14 @@ def qualified(rendering: Rendering, calibration: Calibration) -> Qualified:
     lower = level.floor().clamp(max=LEVELS - 2)
     index, ratios = LEVELS * kind + lower.long(), calibration.colour
     factor = torch.lerp(ratios.take(index), ratios.take(index + 1), level - lower)
-    is_vouched = remembered & (cell_error * factor < _GUESS_COLOUR_ERROR)
+    is_vouched = remembered & (cell_error * factor < GUESS_COLOUR_ERROR)
     factor, fine_stale = resize(torch.stack([factor * shortfall, stale]), fine)
     colour_error = rendering.colour_error * factor
     colour_error = torch.addcmul(colour_error, fine_stale, (_STALE_COLOUR_ERROR - colour_error).relu())
     depth_error = expected_depth_error(rendering) * calibration.depth[kind]
     labels = rendering.labels.where(blended.is_labelled, UNKNOWN_LABEL)
     source = torch.where(remembered, float(Source.REMEMBERED), float(Source.IMAGINED))
-    return Qualified(
+    sides = Qualified(
         views=warped.views,
         surface=blended.log_inverse_depth.exp(),
         canvas=rendering.canvas,
@@ -113,3 +127,4 @@ def qualified(rendering: Rendering, calibration: Calibration) -> Qualified:
         source=source.masked_fill(warped.observed, Source.OBSERVED),
         is_vouched=is_vouched,
     )
+    return _without_invented(sides, warped)

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fov_extrapolation_ros.backends.devices import to_array
+from fov_extrapolation_ros.backends.devices import to_array, uploaded
 from fov_extrapolation_ros.geometry.camera import Camera
 from fov_extrapolation_ros.geometry.poses import angle_rad, invert
 from fov_extrapolation_ros.geometry.views import View
@@ -113,6 +113,12 @@ class WideView(RenderedView):
 
     def _enlarged(self, rendered: Tensor, observed: Tensor) -> Tensor:
         return self._strips.joined(rendered, observed)
+
+    def _where_invented(self, enlarged: Tensor, value: float) -> Tensor:
+        if self.frame.is_real is not None:
+            centre = enlarged.narrow(1, self._strips.margin, self.frame.camera.width)
+            centre.masked_fill_(uploaded(~self.frame.is_real, enlarged.device), value)
+        return enlarged
 
     def _sources(self) -> Tensor:
         # A cell is judged at its centre, so the outermost one that was seen may reach into what was not.

@@ -74,19 +74,24 @@ class StereoView:
         doubt = doubt * min(1.0, abs(self.baseline_m) / 0.1)
         return torch.cat([doubt * addition, 1 - doubt])
 
-    def _view(self, refinement: Tensor) -> tuple[Tensor, Tensor]:
+    def _view(self, left: Tensor, refinement: Tensor) -> tuple[Tensor, Tensor]:
         disparity_px = self._mirrored(-self.disparity_px) if self.baseline_m < 0 else self.disparity_px
-        pixels, confidence = self.steps.full_size(self._mirrored(self.pixels, 1), disparity_px, refinement)
+        pixels, confidence = self.steps.full_size(self._mirrored(left, 1), disparity_px, refinement)
         return self._mirrored(pixels, 1), self._mirrored(confidence)
 
     @cached_property
     def _refined(self) -> tuple[Tensor, Tensor]:
-        return self._view(self._refinement())
+        refinement = self._refinement()
+        pixels, confidence = self._view(self.pixels, refinement)
+        if (is_real := self.frame.is_real) is not None:  # what rectifying made up moves with the picture
+            made_up = uploaded(255 * (~is_real).view(np.uint8), pixels.device)[..., None].expand(-1, -1, 3)
+            confidence = confidence * (self._view(made_up, torch.zeros_like(refinement))[0][..., 0] == 0)
+        return pixels, confidence
 
     @cached_property
     def warped_bgr(self) -> np.ndarray:
         """Before the refiner."""
-        return to_array(self._view(self.small_image.new_zeros(4, 1, 1))[0])
+        return to_array(self._view(self.pixels, self.small_image.new_zeros(4, 1, 1))[0])
 
     @cached_property
     def right_bgr(self) -> np.ndarray:
