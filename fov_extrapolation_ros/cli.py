@@ -1,6 +1,5 @@
 """The `fov-extrapolation` command. Each verb imports its own work, so that `--help` answers at once."""
 
-import gc
 import json
 import logging
 import signal
@@ -15,7 +14,7 @@ import typer
 from typer import Argument, Option
 from typer.core import TyperCommand
 
-from fov_extrapolation_ros.allocator import keep_freed_memory
+from fov_extrapolation_ros.allocator import keep_freed_memory, loading
 from fov_extrapolation_ros.errors import InputError, out_of_memory_advice
 from fov_extrapolation_ros.parameter_file import load_settings
 from fov_extrapolation_ros.settings import Settings, describe, refuse_radians
@@ -89,10 +88,10 @@ def run(
     """Run every frame through the nodes' stages, and write their topics to a ROS 2 bag."""
     camera = {"crop": crop, "calibration": calibration, "hfov": hfov, "mask": mask, "fps": fps}
     settings = load_settings(config, weights=weights, backend=backend, device=device, **camera)
-    with _importing():
+    with loading():
         from fov_extrapolation_ros.recordings.sources import Topics, open_recording
     recording = open_recording(source, Topics(image, camera_info, odom), settings)  # refused before PyTorch loads
-    with _importing():
+    with loading():
         from fov_extrapolation_ros.commands.run import run as run_stages
     frames = run_stages(recording, output, settings, topics, video)
     print(f"Wrote {frames} frames to {output}" + (f" and {video}" if video else ""))
@@ -120,7 +119,7 @@ def stereo(
     config: Config = None,
 ) -> None:
     """Write each image's or video's right view, its confidence and its disparity."""
-    with _importing():
+    with loading():
         from fov_extrapolation_ros.commands.stereo import stereo as make_views
 
     options = {"weights": weights, "calibration": calibration, "hfov": hfov, "backend": backend, "device": device}
@@ -141,7 +140,7 @@ def convert(
 ) -> None:
     """Turn a KITTI drive, or any other input, into a ROS 2 bag with images, CameraInfo, odometry and TF."""
     settings = load_settings(None, calibration=calibration, hfov=hfov, fps=fps)
-    with _importing():
+    with loading():
         from fov_extrapolation_ros.commands.convert import convert as write_bag
         from fov_extrapolation_ros.recordings.sources import Topics, open_recording
 
@@ -184,7 +183,7 @@ def train(
     device: Device = None,
 ) -> None:
     """Train one network, or adapt it to your camera. Several GPUs: torchrun -m fov_extrapolation_ros.cli train …"""
-    with _extra("train"):
+    with _extra("train"), loading():
         from fov_extrapolation_ros.training.train import train as run_training
     from fov_extrapolation_ros.networks.weights import folder_of
 
@@ -229,8 +228,9 @@ def evaluate(
 ) -> None:
     """Score the outputs against true depth, labels, stereo partners, and the sides that cropping hides."""
     with _extra("train,fid" if fid else "train"):
-        from fov_extrapolation_ros.evaluation.evaluate import evaluate as score
-        from fov_extrapolation_ros.recordings.sources import Topics
+        with loading():
+            from fov_extrapolation_ros.evaluation.evaluate import evaluate as score
+            from fov_extrapolation_ros.recordings.sources import Topics
 
         settings = load_settings(
             config,
@@ -267,7 +267,8 @@ def bench(
     config: Config = None,
 ) -> None:
     """Measure speed and memory on the synthetic drive, at crop 0.5 with `run`'s default topics."""
-    from fov_extrapolation_ros.benchmarks import stages
+    with loading():
+        from fov_extrapolation_ros.benchmarks import stages
 
     if robot and mode is not Benchmark.live:
         raise InputError("--robot is for the live benchmark: run `bench live --robot`")
@@ -305,17 +306,6 @@ def export(
     refuse_radians(hfov)
     write_networks(Camera.from_hfov(width, height, hfov), load_settings(config, weights=weights), output)
     print(f"Wrote the networks to {output}")
-
-
-@contextmanager
-def _importing() -> Iterator[None]:
-    """Libraries create millions of lasting objects, which the garbage collector would walk again and again."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.enable()
 
 
 @contextmanager

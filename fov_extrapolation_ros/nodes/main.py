@@ -12,7 +12,7 @@ from importlib import import_module
 from threading import Event, Thread
 from typing import Any
 
-from fov_extrapolation_ros.allocator import keep_freed_memory
+from fov_extrapolation_ros.allocator import keep_freed_memory, loading
 from fov_extrapolation_ros.errors import InputError
 from fov_extrapolation_ros.nodes.dependencies import import_advice
 from fov_extrapolation_ros.nodes.transport import use_large_transport
@@ -94,10 +94,11 @@ def _run_stages(*names: str) -> None:
     with _process() as stopping:
         from rclpy.lifecycle import TransitionCallbackReturn
 
-        from fov_extrapolation_ros.backends.devices import share_cores
+        with loading():
+            from fov_extrapolation_ros.backends.devices import share_cores
 
-        share_cores(_HEAVY_STAGES)
-        nodes = _made(names)
+            share_cores(_HEAVY_STAGES)
+            nodes = _made(names)
         try:
             for node in nodes:
                 if node.trigger_configure() != TransitionCallbackReturn.SUCCESS:
@@ -143,7 +144,8 @@ def pipeline() -> None:
 
 def player() -> None:
     with _process() as stopping:
-        from fov_extrapolation_ros.nodes.player import PlayerNode
+        with loading():
+            from fov_extrapolation_ros.nodes.player import PlayerNode
 
         node, finished = PlayerNode(stopping), Event()
         spinner = Thread(target=_spin, args=([node], lambda: not finished.is_set()))

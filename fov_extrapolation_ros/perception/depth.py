@@ -13,10 +13,10 @@ from fov_extrapolation_ros.backends.backend import Backend
 from fov_extrapolation_ros.backends.devices import to_array, uploaded
 from fov_extrapolation_ros.backends.kernels.operations import COMPILED
 from fov_extrapolation_ros.geometry.camera import Camera
+from fov_extrapolation_ros.geometry.operations import Operations
 from fov_extrapolation_ros.geometry.poses import invert
 from fov_extrapolation_ros.geometry.projection import mapping
 from fov_extrapolation_ros.geometry.sampling import sample
-from fov_extrapolation_ros.geometry.operations import Operations
 from fov_extrapolation_ros.memory.scene import WORST_ERROR
 from fov_extrapolation_ros.perception.evidence import Evidence, Maps, changed, find_in, joined, measure, texture
 from fov_extrapolation_ros.perception.fusion import Estimate, fit_pixels, fit_regions

@@ -32,11 +32,15 @@ def _votes_of_pixels(prior: Tensor, variance: Tensor, value: Tensor, information
 
 def _votes_on_whole(weight: Tensor, pull: Tensor, variance: Tensor, offset: Tensor, tolerance: float) -> Maps:
     residual = pull / weight.clamp(min=1e-6)
-    robust = _WHOLE_SAMPLES * weight / (1 + weight * variance) / (1 + (residual - offset).square() / (tolerance * variance))
+    robust = (
+        _WHOLE_SAMPLES * weight / (1 + weight * variance) / (1 + (residual - offset).square() / (tolerance * variance))
+    )
     return robust, robust * residual
 
 
-def _votes_on_region(weight: Tensor, pull: Tensor, variance: Tensor, offset: Tensor, left: Tensor, share: float) -> Maps:
+def _votes_on_region(
+    weight: Tensor, pull: Tensor, variance: Tensor, offset: Tensor, left: Tensor, share: float
+) -> Maps:
     rest = pull / weight.clamp(min=1e-6) - offset
     robust = weight / (1 + rest.square() / (9 * (left + (share + _FINE_SHARE) * variance)))
     return robust, robust * rest
