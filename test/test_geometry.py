@@ -9,7 +9,7 @@ from support import SMALL, view
 
 from fov_extrapolation_ros.backends.devices import to_pixels, to_planes
 from fov_extrapolation_ros.datasets.synthetic.drive import STOP, SyntheticDrive
-from fov_extrapolation_ros.geometry import poses, sampling, two_view
+from fov_extrapolation_ros.geometry import poses, sampling
 from fov_extrapolation_ros.geometry.camera import Camera
 from fov_extrapolation_ros.geometry.ground import flat_world
 from fov_extrapolation_ros.geometry.projection import reproject, rigid_flow
@@ -18,6 +18,7 @@ from fov_extrapolation_ros.geometry.stereo import read_columns, view_from_the_ri
 from fov_extrapolation_ros.geometry.views import Cylinder, lens_of, projected, rays_through
 from fov_extrapolation_ros.geometry.warping import SOURCES, Channel, warp
 from fov_extrapolation_ros.labels import Label
+from fov_extrapolation_ros.perception import two_view
 
 CPU = torch.device("cpu")
 

@@ -11,7 +11,7 @@ _IDENTITY = np.eye(4)
 
 def rigid(rotation: ArrayLike, translation: ArrayLike = 0.0) -> np.ndarray:
     matrix = _IDENTITY.copy()
-    matrix[:3, :3], matrix[:3, 3] = np.reshape(rotation, (3, 3)), translation
+    matrix[:3, :3], matrix[:3, 3] = np.asarray(rotation).reshape(3, 3), translation
     return matrix
 
 
@@ -27,12 +27,13 @@ def to_rotation_vector(pose: np.ndarray) -> np.ndarray:
     rotation, angle = pose[:3, :3], angle_rad(pose)
     if angle > 1:  # OpenCV is right up to a half turn, but rounds tiny turns to 0
         return cv2.Rodrigues(rotation)[0].ravel()
-    return np.asarray((rotation - rotation.T)[[2, 0, 1], [1, 2, 0]] * (angle / math.sin(angle) / 2 if angle else 0))
+    return np.array(_sine_and_cosine(pose)[0]) * (angle / math.sin(angle) if angle else 0)
 
 
 def invert(a_from_b: np.ndarray) -> np.ndarray:
-    rotation = a_from_b[:3, :3].T
-    return rigid(rotation, -rotation @ a_from_b[:3, 3])
+    b_from_a = _IDENTITY.copy()
+    b_from_a[:3, :3], b_from_a[:3, 3] = a_from_b[:3, :3].T, -a_from_b[:3, 3] @ a_from_b[:3, :3]
+    return b_from_a
 
 
 def flattened(pose: np.ndarray) -> np.ndarray:
@@ -41,12 +42,18 @@ def flattened(pose: np.ndarray) -> np.ndarray:
 
 
 def distance_m(pose: np.ndarray) -> float:
-    return float(np.linalg.norm(pose[:3, 3]))
+    return math.hypot(*pose[:3, 3].tolist())
+
+
+def _sine_and_cosine(pose: np.ndarray) -> tuple[tuple[float, ...], float]:
+    """Of the turn; the sine comes times the axis. On so few numbers, Python's floats are faster than NumPy."""
+    (xx, xy, xz), (yx, yy, yz), (zx, zy, zz) = pose[:3, :3].tolist()
+    return ((zy - yz) / 2, (xz - zx) / 2, (yx - xy) / 2), (xx + yy + zz - 1) / 2
 
 
 def angle_rad(pose: np.ndarray) -> float:
-    rotation = pose[:3, :3]
-    return float(np.arctan2(np.linalg.norm(rotation - rotation.T) / np.sqrt(2), np.trace(rotation) - 1))
+    sine, cosine = _sine_and_cosine(pose)
+    return math.atan2(math.hypot(*sine), cosine)
 
 
 def interpolate(start: np.ndarray, end: np.ndarray, share: float) -> np.ndarray:

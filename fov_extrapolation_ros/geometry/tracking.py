@@ -11,6 +11,7 @@ _MAX_CORNERS = 250
 _ROUND_TRIP_PX = 0.6
 _ENOUGH = cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 12, 0.02
 _EXPOSURE_STEP = 0.1
+_WINDOW = 8, 11  # OpenCV takes eight columns at a time, and any further ones singly
 
 
 def find_corners(grey: np.ndarray, allowed: np.ndarray, held: np.ndarray) -> np.ndarray:
@@ -28,7 +29,9 @@ def find_corners(grey: np.ndarray, allowed: np.ndarray, held: np.ndarray) -> np.
 
 def to_rays(pixels: np.ndarray, camera: Camera) -> np.ndarray:
     """(N, 2) pixels to (N, 3) directions with z = 1."""
-    return np.c_[(pixels - [camera.cx, camera.cy]) / [camera.fx, camera.fy], np.ones(len(pixels))]
+    rays = np.ones((len(pixels), 3))
+    rays[:, 0], rays[:, 1] = (pixels[:, 0] - camera.cx) / camera.fx, (pixels[:, 1] - camera.cy) / camera.fy
+    return rays
 
 
 def predict(corners: np.ndarray, inverse_depth: np.ndarray, camera: Camera, motion: np.ndarray) -> np.ndarray:
@@ -44,13 +47,13 @@ def follow(
         return corners, np.zeros(0, bool)
 
     # Lucas-Kanade assumes constant brightness, so a step of the exposure would look like a cut.
-    gain = (cv2.mean(before)[0] + 1) / (cv2.mean(after)[0] + 1)
+    gain = (cv2.mean(before[::4])[0] + 1) / (cv2.mean(after[::4])[0] + 1)
     if abs(np.log(gain)) > _EXPOSURE_STEP:
         after = cv2.convertScaleAbs(after, alpha=gain)
 
     def search(start: np.ndarray, end: np.ndarray, points: np.ndarray, near: np.ndarray, levels: int) -> Any:
         found, status, _ = cv2.calcOpticalFlowPyrLK(
-            start, end, points, near.copy(), None, None, (11, 11), levels, _ENOUGH, cv2.OPTFLOW_USE_INITIAL_FLOW
+            start, end, points, near.copy(), None, None, _WINDOW, levels, _ENOUGH, cv2.OPTFLOW_USE_INITIAL_FLOW
         )
         return found, status.ravel() > 0
 

@@ -21,11 +21,13 @@ def propagated(
     at_keyframe: np.ndarray, step: np.ndarray, world_from_camera: np.ndarray, travel_m: np.ndarray
 ) -> np.ndarray:
     """In the world's frame. An error of the keyframe's heading swings the whole way travelled since."""
-    lever, turn = np.eye(6), np.kron(np.eye(2), world_from_camera[:3, :3])
-    lever[:3, 3:] = np.cross(np.eye(3), travel_m).T
+    lever, turn, (x, y, z) = np.eye(6), np.zeros((6, 6)), travel_m.tolist()
+    turn[:3, :3] = turn[3:, 3:] = world_from_camera[:3, :3]
+    lever[:3, 3:] = [[0, z, -y], [-z, 0, x], [y, -x, 0]]
     return np.asarray(lever @ at_keyframe @ lever.T + turn @ step @ turn.T)
 
 
 def with_scale(covariance: np.ndarray, vector: np.ndarray, scale_error: float) -> np.ndarray:
-    stretched = np.r_[scale_error * vector, 0, 0, 0]
-    return np.asarray(covariance + np.outer(stretched, stretched))
+    widened = covariance.copy()
+    widened[:3, :3] += scale_error**2 * vector[:, None] * vector
+    return widened

@@ -2,7 +2,7 @@
 
 import math
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -22,7 +22,7 @@ from fov_extrapolation_ros.perception.evidence import Evidence, Maps, changed, f
 from fov_extrapolation_ros.perception.fusion import Estimate, fit_pixels, fit_regions
 from fov_extrapolation_ros.perception.references import Reference, References
 
-_COARSE_HYPOTHESES, _FINE_HYPOTHESES = 20, 11
+_COARSE_HYPOTHESES, _FINE_HYPOTHESES = 16, 9
 # Sweeps that share their pictures are not independent, so only these shares of their information are added up.
 _KEPT_PER_KEYFRAME, _KEPT_OF_COARSE = 0.7, 0.1
 _DOUBT = 0.5
@@ -131,10 +131,11 @@ def _compare(ops: Operations, picture: Tensor, earlier: Tensor, depth: Tensor, t
 class DepthFilter:
     def __init__(self, backend: Backend) -> None:
         self._device = backend.device
-        self._carry, self._triangulate, self._fuse, self._compare = (
-            backend.step(partial(step, Operations()), partial(step, COMPILED))
-            for step in (_carry, _triangulate, _fuse, _compare)
-        )
+
+        def step(definition: Any) -> Any:
+            return backend.step(partial(definition, Operations()), partial(definition, COMPILED))
+
+        self._carry, self._triangulate, self._fuse, self._compare = map(step, (_carry, _triangulate, _fuse, _compare))
         self.reset()
 
     def reset(self) -> None:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import cv2
 import numpy as np
@@ -9,7 +10,8 @@ import numpy as np
 from fov_extrapolation_ros.geometry import tracking
 from fov_extrapolation_ros.geometry.camera import Camera
 from fov_extrapolation_ros.geometry.poses import angle_rad, distance_m
-from fov_extrapolation_ros.geometry.two_view import MotionPrior, TwoViews, adjust, triangulate
+from fov_extrapolation_ros.perception.medians import median
+from fov_extrapolation_ros.perception.two_view import MotionPrior, TwoViews, adjust, triangulate
 
 FEWEST_CORNERS = 15
 # With odometry the corners' depths are left free, so that they can correct the network's.
@@ -62,7 +64,7 @@ class Matches:
         found, kept = tracking.follow(before, after, corners.pixels, guesses)
         return cls(camera, corners[kept], found[kept])
 
-    @property
+    @cached_property
     def _rays(self) -> tuple[np.ndarray, np.ndarray]:
         return tracking.to_rays(self.corners.pixels, self.camera), tracking.to_rays(self.found, self.camera)
 
@@ -71,7 +73,7 @@ class Matches:
         corners = self.corners
         if len(corners) < FEWEST_CORNERS:
             return None
-        typical = np.maximum(corners.inverse_depth, np.median(corners.inverse_depth))
+        typical = np.maximum(corners.inverse_depth, median(corners.inverse_depth))
         error = (
             _FREE_DEPTH_ERROR * typical
             if frees_depth
@@ -108,7 +110,7 @@ def ray_error_rad(after_from_before: np.ndarray, jitter_rad: float) -> float:
     The images can hardly tell a step sideways from a turn, so there the odometry's jitter stays in full. And a
     rolling shutter shears the picture as the camera turns.
     """
-    sideways = float(np.linalg.norm(after_from_before[:2, 3])) / max(distance_m(after_from_before), 1e-9)
+    sideways = math.hypot(*after_from_before[:2, 3]) / max(distance_m(after_from_before), 1e-9)
     return jitter_rad * (0.15 + 0.85 * sideways) + _NOISE_PER_TURN * angle_rad(after_from_before)
 
 

@@ -12,9 +12,9 @@ import numpy as np
 from fov_extrapolation_ros.geometry import tracking
 from fov_extrapolation_ros.geometry.camera import Camera
 from fov_extrapolation_ros.geometry.poses import angle_rad, distance_m, interpolate, invert, rigid
-from fov_extrapolation_ros.geometry.two_view import TwoViews
 from fov_extrapolation_ros.inputs.frames import RobotPose
 from fov_extrapolation_ros.perception.health import Fault
+from fov_extrapolation_ros.perception.medians import median
 from fov_extrapolation_ros.perception.motion import (
     FEWEST_CORNERS,
     LEAST_JITTER_RAD,
@@ -25,6 +25,7 @@ from fov_extrapolation_ros.perception.motion import (
     odometry_prior,
     values_at,
 )
+from fov_extrapolation_ros.perception.two_view import TwoViews
 
 _CONVINCING = 0.7  # share of the corners that agree; below it, a second opinion is sought
 _PLENTY_OF_CORNERS = 60
@@ -74,7 +75,7 @@ class Odometer:
         guessed, its_error = (values_at(each, pixels, self.camera) for each in (nearer, error))
         self._grey, self.corners = grey, held + Corners(pixels, guessed, its_error, np.zeros(len(pixels), bool))
         self._camera_from_keyframe = self._by_odometry = np.eye(4)
-        self._depth_m = 1 / float(np.median(inverse_depth[::4, ::4]))
+        self._depth_m = 1 / median(inverse_depth[::4, ::4])
         self._has_coasted = False
 
     def stretch(self, factor: float) -> None:
@@ -142,7 +143,7 @@ class Odometer:
             return None
         jitter_rad = self._jitter_rad if basis == "odometry" else 0.0
         found = matches.triangulated(solved, jitter_rad)
-        misfit = abs(float(np.median(found.log_ratios))) if len(found.log_ratios) >= FEWEST_CORNERS else 0.0
+        misfit = abs(median(found.log_ratios)) if len(found.log_ratios) >= FEWEST_CORNERS else 0.0
         pose = solved.after_from_before
         return Step(self.camera, pose, basis, solved.covariance, found.corners, found.surprises, jitter_rad, misfit)
 

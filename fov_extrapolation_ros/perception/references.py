@@ -1,6 +1,7 @@
 """The keyframes that depth is triangulated against, and the choice among them by parallax."""
 
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import numpy as np
 import torch
@@ -32,6 +33,11 @@ class Views:
     inverse_depth_error: float  # that the error of the poses causes
 
 
+@lru_cache(maxsize=8)
+def _halved(grid: Camera) -> Camera:
+    return Camera(grid.width // 2, grid.height // 2, grid.fx / 2, grid.fy / 2, grid.cx / 2 - 0.25, grid.cy / 2 - 0.25)
+
+
 class References:
     def __init__(self) -> None:
         self._kept: list[Reference] = []
@@ -60,19 +66,16 @@ class References:
     def views(self, grid: Camera, own: Reference, jitter_rad: float) -> Views:
         """The newest, which matches best, and an older one that adds parallax while it shows much of this view."""
         kept = self._kept or [own]
-        steps = np.stack([invert(each.world_from_camera) @ own.world_from_camera for each in kept])
+        steps = np.array([invert(each.world_from_camera) @ own.world_from_camera for each in kept])
         baselines_m, turns = np.linalg.norm(steps[:, :3, 3], axis=1) + 1e-6, np.array([angle_rad(s) for s in steps])
         misfit = np.abs(np.log(baselines_m / self._near_depth_m / _WIDE_BASELINE)) + 3 * turns / grid.least_field_rad
         chosen = [len(kept) - 1, int(misfit[:-1].argmin()) if len(kept) > 1 else 0]
         errors_rad = np.array([ray_error_rad(step, jitter_rad) for step in steps[chosen]])
         errors_px = np.where(np.arange(2) < len(self._kept), _MATCHING_ERROR_PX + errors_rad * grid.fx / 2, np.inf)
-        half = Camera(
-            grid.width // 2, grid.height // 2, grid.fx / 2, grid.fy / 2, grid.cx / 2 - 0.25, grid.cy / 2 - 0.25
-        )
         return Views(
             torch.stack([kept[n].texture for n in chosen]),
             torch.stack([kept[n].coarse_texture for n in chosen]),
-            np.stack([mapping(each, each, steps[chosen]) for each in (grid, half)]),
+            np.stack([mapping(each, each, steps[chosen]) for each in (grid, _halved(grid))]),
             errors_px,
             float((errors_rad / baselines_m[chosen]).min()),
         )

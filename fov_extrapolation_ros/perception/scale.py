@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from fov_extrapolation_ros.memory.scene import WORST_ERROR
+from fov_extrapolation_ros.perception.medians import median
 
 KNOWN_SCALE_ERROR = 0.3
 _DRIFT = 0.06  # of the pictures' own scale, over a path as long as the scene is deep
@@ -48,15 +49,15 @@ class ScaleEstimate:
         """Centres the sweep. `departures` are of triangulated from guessed log inverse depth."""
         if len(departures) >= _FEWEST_CORNERS:
             middle, scatter = _middle_and_scatter(departures)
-            variance = float(np.median(scatter)) ** 2 * (0.2 + 4 / len(departures)) + 0.05**2
+            variance = median(scatter) ** 2 * (0.2 + 4 / len(departures)) + 0.05**2
             before = max(self.offset_variance, (middle - self.offset) ** 2 / 4)
             # Only the sweep can make it surer: the same corners come again in every frame.
             self.offset += (middle - self.offset) * before / (before + variance)
 
     def fit_pixels(self, departures: np.ndarray, stated_errors: np.ndarray) -> None:
         self.offset, scatter = _middle_and_scatter(departures)
-        self.offset_variance, self._has_measured = (0.4 * float(np.median(scatter))) ** 2, True
-        self.doubt += _FOLLOWING * (min(max(float(np.median(scatter / stated_errors)), 1.0), 5.0) - self.doubt)
+        self.offset_variance, self._has_measured = (0.4 * median(scatter)) ** 2, True
+        self.doubt += _FOLLOWING * (min(max(median(scatter / stated_errors), 1.0), 5.0) - self.doubt)
         if not self.error:
             self._metric_offset += _FOLLOWING * (self.offset - self._metric_offset)
 
@@ -88,5 +89,5 @@ class ScaleEstimate:
 
 
 def _middle_and_scatter(values: np.ndarray) -> tuple[float, np.ndarray]:
-    middle = float(np.median(values))
+    middle = median(values)
     return middle, _MAD_TO_SIGMA * np.abs(values - middle)

@@ -13,12 +13,14 @@ from fov_extrapolation_ros.geometry.poses import angle_rad, distance_m, invert
 from fov_extrapolation_ros.inputs.frames import Frame
 from fov_extrapolation_ros.labels import UNKNOWN_LABEL, Label, Support
 from fov_extrapolation_ros.memory.scene import FARTHEST_M, NEAREST_M, WORST_ERROR, working
+from fov_extrapolation_ros.perception.carried_prior import LastPrior, is_leaving
 from fov_extrapolation_ros.perception.depth import DepthFilter, DepthMaps
-from fov_extrapolation_ros.perception.detection import Detector, place, unexplained
+from fov_extrapolation_ros.perception.detection import CONFIRMED, Detector, place, unexplained
 from fov_extrapolation_ros.perception.ground import follow_ground, told_height
-from fov_extrapolation_ros.perception.motion import values_at
+from fov_extrapolation_ros.perception.medians import quantile
+from fov_extrapolation_ros.perception.motion import to_grey, values_at
 from fov_extrapolation_ros.perception.odometer import Step
-from fov_extrapolation_ros.perception.prior import FlatWorld, Networks, roll_of
+from fov_extrapolation_ros.perception.prior import FlatWorld, Networks, Prior, roll_of
 from fov_extrapolation_ros.perception.scale import ScaleEstimate
 from fov_extrapolation_ros.perception.self_check import SelfCheck
 from fov_extrapolation_ros.perception.survey import Survey
@@ -29,6 +31,7 @@ _MEASURED_ERROR, _GROUND_ERROR = 0.2, 0.2
 _LEAST_ERROR, _EDGE_ERROR = 0.035, 0.2  # the second is a share of the step in depth across a pixel
 _AT_REST_PX = 4.0
 _CAR_HEIGHTS_M = 0.65, 2.3  # above a car's base frame, which may be at its axle or its IMU
+_SPARSE = np.s_[2::4, 2::4]
 _THREE = np.ones((3, 3), np.uint8)
 
 
@@ -41,6 +44,7 @@ class Surveyor:
 
     def reset(self) -> None:
         self._last: Survey | None = None
+        self._last_prior: LastPrior | None = None
         self.check = SelfCheck()
         self._filter.reset()
 
@@ -49,29 +53,29 @@ class Surveyor:
     ) -> Survey:
         """`picture` is the frame's, at twice the working size."""
         grid, last = working(frame.camera), self._last
-        # The network's metres are a car's, so a mount that says otherwise overrules it.
-        height_m = told_height(frame, self._settings)[0]
-        is_car = not height_m or _CAR_HEIGHTS_M[0] < height_m < _CAR_HEIGHTS_M[1]
-        self._prior = prior = self.prior(picture, frame.camera, roll_of(frame.mount), is_car)
+        small = cv2.resize(picture, grid.shape[::-1], interpolation=cv2.INTER_AREA)
+        grey = to_grey(small)
+        carried = self._last_prior and self._last_prior.carried_to(grey, world_from_camera, frame.time_ns)
+        self._prior = prior = carried or self._new_prior(frame, picture)
         from_last = invert(world_from_camera) @ last.world_from_camera if last else np.eye(4)
         shift_rad = angle_rad(from_last) + distance_m(from_last) / last.typical_depth_m if last else 0.0
         if last is None:
             self.scale = ScaleEstimate(prior.scale_error, frame.pose is not None)
             self.tracker = Tracker(frame.time_ns, self._track_numbers)
         self.scale.look_on(prior.scale_error, shift_rad / grid.least_field_rad)
-        self._maps = maps = self._still_depth(picture, grid, world_from_camera, step, triangulates)
+        self._maps = maps = self._still_depth(small, grid, world_from_camera, step, triangulates)
 
         masked, doubted = _masked(frame, grid), unexplained(maps)
         is_measured = (maps.information > _MEASURED_ERROR**-2) & ~doubted & ~masked
-        if triangulates and (chosen := (is_measured & ~prior.may_move)[::2, ::2]).mean() > 0.03:
-            self.scale.fit_pixels(
-                (maps.measured - prior.log_inverse_depth)[::2, ::2][chosen], prior.error[::2, ::2][chosen]
-            )
+        if triangulates and (chosen := is_measured[_SPARSE] & ~prior.may_move[_SPARSE]).mean() > 0.03:
+            departures = maps.measured[_SPARSE] - prior.log_inverse_depth[_SPARSE]
+            self.scale.fit_pixels(departures[chosen], prior.error[_SPARSE][chosen])
             self.check.compare(step.surprises)
         depth, error, labels = self._with_errors(maps, is_measured)
-        before = last.ground.moved(from_last) if last and last.ground else None
-        trusted = (error < _GROUND_ERROR) & ~doubted & ~masked
-        ground = follow_ground(frame, grid, np.exp(depth), trusted, before, self._settings, self.scale.has_odometry)
+        ground = last.ground.moved(from_last) if last and last.ground else None
+        if not (carried and ground and ground.is_seen):
+            trusted = (error < _GROUND_ERROR) & ~doubted & ~masked
+            ground = follow_ground(frame, grid, np.exp(depth), trusted, ground, self._settings, self.scale.has_odometry)
         if ground and ground.is_seen:
             depth = np.where(is_measured, depth, np.maximum(depth, ground.farthest(grid)))
 
@@ -90,12 +94,22 @@ class Surveyor:
         if source != "nothing":
             self.tracker.update(detections, frame.bgr, grid, world_from_camera)
         inverse_depth = np.exp(depth.clip(-math.log(FARTHEST_M), -math.log(NEAREST_M)))
-        typical_m, near_m = 1 / np.quantile(inverse_depth[::4, ::4], [0.5, 0.8], method="lower").astype(float)
+        typical_m, near_m = (1 / quantile(inverse_depth[::4, ::4], share) for share in (0.5, 0.8))
         self._last = Survey(
             grid, frame.time_ns, world_from_camera, inverse_depth, error, labels, moving, evidence, ground,
             self.scale.error if self.scale.is_known else WORST_ERROR, source, typical_m, near_m,
         )  # fmt: skip
+        if is_leaving(moving & (expected == CONFIRMED)):
+            self._last_prior = None
+        elif not carried and self._settings.networks:
+            self._last_prior = LastPrior(prior, grey, self._last)
         return self._last
+
+    def _new_prior(self, frame: Frame, picture: np.ndarray) -> Prior:
+        # The network's metres are a car's, so a mount that says otherwise overrules it.
+        height_m = told_height(frame, self._settings)[0]
+        is_car = not height_m or _CAR_HEIGHTS_M[0] < height_m < _CAR_HEIGHTS_M[1]
+        return self.prior(picture, frame.camera, roll_of(frame.mount), is_car)
 
     def _still_depth(
         self, picture: np.ndarray, grid: Camera, world_from_camera: np.ndarray, step: Step, triangulates: bool
@@ -107,7 +121,7 @@ class Surveyor:
         scale.fit_corners(np.log(landmarks.inverse_depth) - guessed)
         variance = np.minimum(scale.doubt * prior.error, WORST_ERROR) ** 2
         maps = np.stack([prior.log_inverse_depth + np.float32(scale.offset), variance, prior.may_move])
-        colour = to_planes(cv2.resize(picture, grid.shape[::-1], interpolation=cv2.INTER_AREA), self._device)
+        colour = to_planes(picture, self._device)
         return self._filter(colour, grid, world_from_camera, maps, scale.offset_variance, step.jitter_rad, triangulates)
 
     def _with_errors(self, maps: DepthMaps, is_measured: np.ndarray) -> tuple[np.ndarray, ...]:
@@ -151,6 +165,8 @@ class Surveyor:
             factor = self.scale.correct_by_network(prior_error, travel)
         self._filter.stretch(factor)
         self._last = survey.stretched(factor)
+        if abs(math.log(factor)) > 0.05:
+            self._last_prior = None
         return factor
 
 

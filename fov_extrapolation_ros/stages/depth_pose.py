@@ -11,10 +11,10 @@ from torch import Tensor
 from fov_extrapolation_ros.backends.backend import Backend
 from fov_extrapolation_ros.geometry.poses import distance_m
 from fov_extrapolation_ros.geometry.projection import rigid_flow
-from fov_extrapolation_ros.geometry.sampling import resize, resize_nearest
+from fov_extrapolation_ros.geometry.sampling import resize_nearest
 from fov_extrapolation_ros.inputs.frames import Frame
 from fov_extrapolation_ros.memory.keyframes import Keyframe, Memory, Snapshot
-from fov_extrapolation_ros.memory.scene import KNOWN_DEPTH_ERROR, Observation, Scene
+from fov_extrapolation_ros.memory.scene import KNOWN_DEPTH_ERROR, Observation, Scene, working
 from fov_extrapolation_ros.perception.percept import Percept
 from fov_extrapolation_ros.perception.perception import Perception
 from fov_extrapolation_ros.rendering.coordinates import Coordinates, coordinates_of
@@ -59,9 +59,12 @@ class DepthPose:
         camera, before, motion = self.frame.camera, self.percept.previous_scene, self.percept.from_previous
         if before is None:
             return self.scene.inverse_depth.new_full((2, *camera.shape), torch.nan)
-        flow = rigid_flow(resize(before.inverse_depth, camera.shape), camera, motion)
-        guessed = resize_nearest(before.depth_error, camera.shape) > KNOWN_DEPTH_ERROR
-        return flow.masked_fill(guessed, torch.nan) if distance_m(motion) else flow
+        grid = working(camera)
+        flow = rigid_flow(before.inverse_depth, grid, motion)
+        flow = torch.stack([flow[0] * (camera.width / grid.width), flow[1] * (camera.height / grid.height)])
+        if distance_m(motion):
+            flow.masked_fill_(before.depth_error > KNOWN_DEPTH_ERROR, torch.nan)
+        return self.steps.resize(flow, camera.shape)
 
     @cached_property
     def coordinates(self) -> Coordinates:

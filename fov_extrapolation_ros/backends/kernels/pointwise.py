@@ -22,7 +22,7 @@ from torch import Tensor
 from fov_extrapolation_ros.backends.kernels.compiling import filled, given, kernel
 from fov_extrapolation_ros.geometry.operations import Formula
 
-shared: Any = register_jitable(error_model="numpy")
+shared: Any = register_jitable(error_model="numpy", forceinline=True)
 
 
 def _method(function: Callable[..., float]) -> None:
@@ -79,7 +79,7 @@ def _compiled(formula: Formula, are_maps: tuple[bool, ...]) -> tuple[Callable[..
 
     def loop(arguments: Any, results: Any) -> None:
         for index in range(results.shape[1]):
-            values: Any = formula(*_at(arguments, index))
+            values: Any = formula(*_at(arguments, index))  # type: ignore[call-arg]
             for n in range(count):
                 results[n, index] = values[n]
 

@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from numba import uint32
 from torch import Tensor
 
@@ -13,6 +12,7 @@ from fov_extrapolation_ros.backends.kernels.compiling import (
     ONE,
     REAL,
     ZERO,
+    array,
     clamped,
     filled,
     given,
@@ -31,15 +31,30 @@ _TO_COST, _SHARPNESS = np.float32(1 / _LEVELS / _SIZE**2), np.float32(1 / TEMPER
 def sweep(
     reference: Tensor, views: Tensor, mappings: Tensor, weights: Tensor, guess: Tensor, sigma: Tensor, steps: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
-    # Four bytes hold a pixel and the three beyond it, so that one look-up serves a bilinear sample.
-    levels = F.pad(views * float(_LEVELS) + 128, (0, 1, 0, 1), "replicate").int().numpy().view(np.uint32)
-    pairs = levels[..., :-1] | levels[..., 1:] << 8
     first, ratio = torch.addcmul(guess, steps[0], sigma).exp(), ((steps[1] - steps[0]) * sigma).exp()
-    arrays = (each.contiguous().numpy() for each in (reference, mappings, weights, first, ratio, steps))
+    arrays = (array(each) for each in (views, reference, mappings, weights, first, ratio, steps))
     result = np.empty((3, *guess.shape), np.float32)
-    _sweep(pairs[:, :-1] | pairs[:, 1:] << 16, *arrays, result)
+    _sweep(*arrays, result)
     mean, variance, cost = torch.from_numpy(result)
     return mean, variance, cost
+
+
+@inlined
+def _packed(views: Any) -> Any:
+    """Four bytes hold a pixel and the three beyond it, so that one look-up serves a bilinear sample."""
+    count, height, width = views.shape
+    quads, levels = np.empty(views.shape, np.uint32), np.empty(width + 1, np.uint32)
+    for view in range(count):
+        for y in range(height - 1, -1, -1):
+            source, row, below = views[view, y], quads[view, y], quads[view, min(y + 1, height - 1)]
+            for x in range(width):
+                levels[x] = np.int32(clamped(source[x] * _LEVELS + REAL(128), ZERO, REAL(255)))
+            levels[width] = levels[width - 1]
+            for x in range(width):
+                row[x] = levels[x] | levels[x + 1] << uint32(8)
+            for x in range(width):
+                row[x] |= below[x] << uint32(16)
+    return quads
 
 
 @inlined
@@ -109,13 +124,13 @@ def _believe(rows: Any, steps: Any, costs: Any, mean: Any, variance: Any, best: 
         variance[x] = variance[x] / total[x] - mean[x] * mean[x]
 
 
-@kernel(given(3, uint32), given(2), given(3), given(3), given(2), given(2), given(1), filled(3))
+@kernel(given(3), given(2), given(3), given(3), given(2), given(2), given(1), filled(3))
 def _sweep(
-    quads: np.ndarray, reference: np.ndarray, mappings: np.ndarray, weights: np.ndarray, first: np.ndarray,
+    views: np.ndarray, reference: np.ndarray, mappings: np.ndarray, weights: np.ndarray, first: np.ndarray,
     ratio: np.ndarray, steps: np.ndarray, result: np.ndarray,
 ) -> None:  # fmt: skip
     """Only the window's rows of the volume are held, so that it stays in the cache."""
-    height, width = reference.shape
+    (height, width), quads = reference.shape, _packed(views)
     rows, costs = np.empty((_SIZE, len(steps), width), np.float32), np.empty((len(steps), width), np.float32)
     scratch = np.empty(width, np.uint32), np.empty(width, np.float32), np.empty(width, np.float32)
     padded, depth, own = (
