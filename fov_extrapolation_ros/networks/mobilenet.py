@@ -22,6 +22,7 @@ _STAGES = (
     ((3, 480, 112, 120, 1), (3, 672, 112, 168, 1)),
     ((5, 672, 160, 168, 2), (5, 960, 160, 240, 1), (5, 960, 160, 240, 1)),
 )
+_DROPPED_BLOCKS = 0.1
 _TAPPED_STAGES = (0, 1, 2, 4, 5)
 CHANNELS = (16, 24, 40, 112, 160)  # at 1/2 to 1/32 of the input's size
 CANONICAL_FOCAL_PX = 360.0
@@ -90,6 +91,8 @@ class _Block(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         y = self.activation(self.bn2(self.conv_dw(self.activation(self.bn1(self.conv_pw(x))))))
         y = self.bn3(self.conv_pwl(self.se(y)))
+        if self.training and self._is_residual:  # stochastic depth: few pictures are soon learned by heart
+            y = y * F.dropout(y.new_ones(len(y), 1, 1, 1), _DROPPED_BLOCKS)
         return x + y if self._is_residual else y
 
 

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
@@ -22,7 +22,7 @@ from fov_extrapolation_ros.training.options import TrainOptions
 from fov_extrapolation_ros.training.report import write_report
 from fov_extrapolation_ros.training.tasks.task import Batch, Task
 
-_REPORTS, _SETTLING_BATCHES = 6, 60
+_REPORTS, _SETTLING_BATCHES, _ECHOED_BATCHES = 6, 60, 64
 _CHECKPOINT_S = 60.0
 _log = logging.getLogger(__name__)
 
@@ -46,6 +46,15 @@ class _Stream(IterableDataset[Batch]):
     def __iter__(self) -> Iterator[Batch]:
         worker = get_worker_info()
         return self._task.batches(False, self._size, np.random.default_rng([*self._seed, worker.id if worker else 0]))
+
+
+def _echoed(batches: Iterator[Batch], repeats: int, random: np.random.Generator) -> Iterator[Batch]:
+    """Where the loader is slower than a GPU, recent batches come round again."""
+    recent: deque[Batch] = deque(maxlen=_ECHOED_BATCHES if repeats > 1 else 1)
+    for batch in batches:
+        recent.append(batch)
+        yield batch
+        yield from (recent[index] for index in random.integers(len(recent), size=repeats - 1))
 
 
 class Loop:
@@ -75,9 +84,9 @@ class Loop:
         torch.manual_seed(int(np.random.default_rng(seed).integers(2**31)))
         model, optimiser = accelerator.prepare(task, self._optimiser)
         pinned = accelerator.device.type == "cuda"
-        batches = iter(
-            DataLoader(_Stream(task, options.batch, seed), None, num_workers=options.workers, pin_memory=pinned)
-        )
+        loader = DataLoader(_Stream(task, options.batch, seed), None, num_workers=options.workers, pin_memory=pinned)
+        fresh = (send_to_device(each, accelerator.device, non_blocking=True) for each in loader)
+        batches = _echoed(fresh, task.repeats, np.random.default_rng(seed))
         bar = tqdm(desc=self._name, total=100, unit="%", disable=None if accelerator.is_main_process else True)
         started, saved_s = time.monotonic() - self._spent_s, self._spent_s
         recent: list[dict[str, torch.Tensor]] = []
@@ -85,7 +94,7 @@ class Loop:
             task.train()
             for group in optimiser.param_groups:
                 group["lr"] = (options.learning_rate or task.learning_rate) * group["share"] * task.rate_at(progress)
-            terms, _ = model(send_to_device(next(batches), accelerator.device, non_blocking=True), progress)
+            terms, _ = model(next(batches), progress)
             optimiser.zero_grad()
             accelerator.backward(sum(value for name, value in terms.items() if not name.endswith("_score")))
             accelerator.clip_grad_norm_(model.parameters(), 2.0)
@@ -114,7 +123,7 @@ class Loop:
         for count, batch in enumerate(islice(batches, min(_SETTLING_BATCHES, self._step) if layers else 0), 1):
             for layer in layers:
                 layer.momentum = 1 / count
-            self._task(send_to_device(batch, self._accelerator.device), progress)
+            self._task(batch, progress)
 
     @torch.no_grad()
     def _report(self, training: dict[str, float], progress: float) -> None:

@@ -119,7 +119,7 @@ def _depth(run: _Run) -> None:
         raise InputError("depth shares the labels' encoder: `train labels --from-scratch` first, then give --weights")
     if not any((clip.is_video and len(clip.samples) > 1) or clip.samples[0].partner for clip in run.parts[0]):
         raise InputError("the data has neither video nor stereo pairs: for a folder of a video's frames, give --hfov")
-    targets, adapts = run.targets(run.teacher(options.teacher), run.scene()), not options.teacher
+    targets, adapts = run.targets(run.teacher(options.teacher) or run.scene()), not options.teacher
     with run.accelerator.local_main_process_first():
         clips, viewpoints = perceive(run.clips, options.start, options.cache_folder, options.workers)
     parts = split(clips, options.held_out)

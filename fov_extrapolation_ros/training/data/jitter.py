@@ -16,7 +16,7 @@ def planes(pixels: Tensor) -> Tensor:
 
 
 def degraded(bgr: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    """Now and then shaken, out of focus, or dark and noisy."""
+    """Now and then shaken, out of focus, dark and noisy, or sharpened."""
     fault = random.random()
     if fault < 0.08:
         end = random.integers(-4, 5, 2)
@@ -27,6 +27,9 @@ def degraded(bgr: np.ndarray, random: np.random.Generator) -> np.ndarray:
     if fault < 0.24:
         noise = random.uniform(0, 4) * random.standard_normal(bgr.shape, np.float32)
         return np.asarray((bgr * np.float32(random.uniform(0.15, 0.5)) + noise).clip(0, 255), np.uint8)
+    if fault < 0.6:  # windows are softened by resampling, and a camera's own pixels are not
+        gain = random.uniform(0.3, 1.5)
+        return cv2.addWeighted(bgr, 1 + gain, cv2.GaussianBlur(bgr, (3, 3), 0.8), -gain, 0)
     return bgr
 
 

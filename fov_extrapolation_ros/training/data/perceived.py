@@ -81,10 +81,13 @@ def _perceive(weights: Path, folder: Path, clip: Clip) -> None:
         staged.write_text(json.dumps(rows))
 
 
-def neighbour(clip: Clip, place: int, direction: int, viewpoints: Viewpoints) -> tuple[Sample, np.ndarray] | None:
+def neighbour(
+    clip: Clip, place: int, direction: int, viewpoints: Viewpoints, reach: float = 1.0
+) -> tuple[Sample, np.ndarray] | None:
     """The nearest frame in that direction that shows enough parallax, and `its_camera_from_this_one`.
 
     A slow robot's next frame shows none. If the view turns away or time runs out first, it is the farthest one.
+    `reach` multiplies the parallax that is wanted.
     """
     sample, found = clip.samples[place], None
     own = viewpoints.get(sample.image)
@@ -97,6 +100,6 @@ def neighbour(clip: Clip, place: int, direction: int, viewpoints: Viewpoints) ->
         if found and (angle_rad(motion) > _WIDEST_TURN_RAD or abs(other.stamp_ns - sample.stamp_ns) > _LONGEST_NS):
             break
         found = other, motion
-        if distance_m(motion) >= _WANTED_BASELINE * own.typical_depth_m:
+        if distance_m(motion) >= reach * _WANTED_BASELINE * own.typical_depth_m:
             break
     return found

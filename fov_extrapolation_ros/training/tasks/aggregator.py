@@ -47,6 +47,7 @@ class AggregatorRecipe(Checked):
     streams: int = setting(8, "Batches of episodes that take turns, so that neighbouring steps differ.", (1, 64))
     unroll: int = setting(2, "Frames of each episode in one step, through which the hidden state learns.", (1, 16))
     dropped: float = setting(0.15, "Share of the frames that reach the memory but get no wide view.", (0.0, 0.9))
+    repeats: int = setting(1, "Steps for each batch that is loaded. Above 1, the device keeps 64 batches.", (1, 16))
     frame_attention: bool = setting(True, "False is the ablation without AFA: geometry's weights alone.")
     self_attention: bool = setting(True, "False is the ablation without GSA.")
     uncertainty: bool = setting(True, "False is the ablation in which uncertainty does not temper the loss.")
@@ -90,7 +91,7 @@ class AggregatorTask(Task):
         """`episodes` are those for training, then those held out."""
         super().__init__()
         self.network, self._episodes, self._targets, self._recipe = network, episodes, targets, recipe
-        self.perceptual = Perceptual()
+        self.perceptual, self.repeats = Perceptual(), recipe.repeats
         self.image_discriminator, self.motion_discriminator = Discriminator(1), Discriminator(3)
         self._states: OrderedDict[tuple[int, int], _State] = OrderedDict()  # after each batch, by stream and turn
         # The calibration rests on these, and frames of one episode share their errors, so it takes many.

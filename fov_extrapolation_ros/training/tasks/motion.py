@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from fov_extrapolation_ros.backends.devices import in_float32, to_array
-from fov_extrapolation_ros.datasets.clips import Clip
+from fov_extrapolation_ros.datasets.clips import Clip, Sample
 from fov_extrapolation_ros.geometry.poses import to_rotation_vector
 from fov_extrapolation_ros.geometry.projection import mapping
 from fov_extrapolation_ros.networks.pose import PoseNetwork
@@ -23,6 +23,7 @@ from fov_extrapolation_ros.training.tasks.scene import Parts, SupervisedTask, un
 from fov_extrapolation_ros.training.tasks.task import Batch
 
 _SMOOTHNESS = 0.001
+_ALONE_SHARE = 0.3
 _NEW_POSE_RATE, _FAMILIARITY_SHARE = 2e-3, 10.0
 _RADIANS_TO_METRES = 20.0  # a street's depth, which makes errors of rotation and of translation comparable
 
@@ -30,6 +31,7 @@ _RADIANS_TO_METRES = 20.0  # a street's depth, which makes errors of rotation an
 class MotionTask(SupervisedTask):
     """Adds two neighbouring frames and the stereo partner, and trains the pose network beside the depth."""
 
+    shares = {"labelled": 0.17, "coarse": 0.08, "other": 0.35, "indoor": 0.08, "rendered": 0.16, "rare": 0.16}  # noqa: RUF012
     held_out_batches = 6
 
     def __init__(
@@ -37,7 +39,12 @@ class MotionTask(SupervisedTask):
         adapts: bool,
     ) -> None:  # fmt: skip
         """When it `adapts`, the teacher is the network's own start, whose depth is what needs correcting."""
-        admit = (lambda sample: bool(sample.depth or sample.partner)) if adapts else None
+
+        def admit(sample: Sample) -> bool:
+            if adapts:
+                return bool(sample.depth or sample.partner)
+            return bool(sample.labels) or targets.is_taught(sample)
+
         super().__init__(network, clips, targets, is_new=False, admit=admit)
         self.pose, self._pose_is_new, self._adapts = pose or PoseNetwork(), pose is None, adapts
         self.learning_rate, self.believes_teachers_depth = 3e-4, not adapts
@@ -64,14 +71,19 @@ class MotionTask(SupervisedTask):
             window["is_metric"] = np.array(bool(sample.partner or (viewpoint and viewpoint.is_metric)))
             is_familiar = True if window["is_metric"] else None
         views, motions, present = [window["image"]] * 3, np.zeros((3, 6), np.float32), np.zeros(3, bool)
+        # The pose network is needed most where frames lie far apart.
+        reach = 1 if self._adapts or random.random() < 0.7 else random.uniform(1, 3.5)
         for slot, direction in enumerate((-1, 1)):
-            if found := neighbour(clip, place, direction, self._viewpoints):
+            if found := neighbour(clip, place, direction, self._viewpoints, reach):
                 views[slot], present[slot] = crop.image(targets.image(found[0])), True
                 motions[slot] = np.r_[to_rotation_vector(found[1]), found[1][:3, 3]]
         if sample.partner:
             views[2], present[2] = crop.image(targets.image(sample, sample.partner)), True
             motions[2, 3] = -sample.baseline_m
-        if rare is not None and (negative := self.negative(window, random)):
+        if rare is not None and not self._adapts and (not present.any() or random.random() < _ALONE_SHARE):
+            # What is pasted into a window is missing from its neighbours.
+            window, present = self.varied(window, is_familiar, crop, random, rare), np.zeros(3, bool)
+        elif rare is not None and (negative := self.negative(window, random)):
             window, present = negative, np.zeros(3, bool)
         else:
             window["unfamiliar"] = unfamiliar_target(is_familiar)

@@ -20,6 +20,7 @@ Recipe = TypeVar("Recipe", bound=Checked)
 class Task(nn.Module):
     learning_rate: float
     held_out_batches = 6
+    repeats = 1  # steps for each batch that is loaded
 
     @property
     def networks(self) -> list[Network]:
