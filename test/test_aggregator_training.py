@@ -19,6 +19,7 @@ from fov_extrapolation_ros.training.data.jitter import ColourJitter
 from fov_extrapolation_ros.training.data.matching import match_pairs
 from fov_extrapolation_ros.training.data.playback import joined, play
 from fov_extrapolation_ros.training.data.targets import Targets
+from fov_extrapolation_ros.training.losses.discriminator import Discriminators
 from fov_extrapolation_ros.training.tasks.aggregator import AggregatorRecipe, AggregatorTask
 
 
@@ -33,7 +34,7 @@ def data(tmp_path_factory):
 
 
 def task_of(data, **recipe):
-    return AggregatorTask(load_network(AggregatorNetwork, SHIPPED), *data, AggregatorRecipe(**recipe))
+    return AggregatorTask(load_network(AggregatorNetwork, SHIPPED), *data, AggregatorRecipe(**recipe), Discriminators())
 
 
 def test_training_renders_what_the_stage_does_in_every_place_of_a_batch(data):

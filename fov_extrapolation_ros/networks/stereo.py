@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from fov_extrapolation_ros.networks.mobilenet import Decoder, Encoder, PreciseHead, convolution, upsampled
+from fov_extrapolation_ros.networks.scene import SceneNetwork
 from fov_extrapolation_ros.networks.weights import Network
 
 _TYPICAL_LOG_PARALLAX = 3.0
@@ -38,15 +39,23 @@ class _Hourglass(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         fine = self.down(x)
-        return upsampled(self.up(fine + upsampled(self.context(fine), fine)), x)
+        outputs: Tensor = self.up(fine + upsampled(self.context(fine), fine))
+        return outputs
 
 
 class Mender(nn.Module):
-    """The merger and the refiner, which both look at the warped view."""
+    """The merger and the refiner, which both look at the warped view.
 
-    def __init__(self, width: int) -> None:
+    If they are `joint`, they are two heads of one hourglass and answer at half size, in a third of the time.
+    """
+
+    def __init__(self, width: int, joint: bool) -> None:
         super().__init__()
-        self.merger, self.refiner = _Hourglass(width, 1), _Hourglass(width, 3)
+        self._joint = joint
+        if joint:
+            self.both = _Hourglass(width, 4)
+        else:
+            self.merger, self.refiner = _Hourglass(width, 1), _Hourglass(width, 3)
 
     def forward(self, warped: Tensor, disparity_px: Tensor, seen: Tensor) -> tuple[Tensor, Tensor]:
         """V, which is 1 minus the confidence, and what the refiner adds to the warped view.
@@ -55,12 +64,24 @@ class Mender(nn.Module):
         """
         slope = disparity_px - torch.cat([disparity_px[..., 1:], disparity_px[..., -1:]], 3)
         x = torch.cat([2 * warped - 1, disparity_px / 16, slope.clamp(-2, 2), seen], 1)
-        return torch.sigmoid(self.merger(x)), 0.25 * self.refiner(x)
+        outputs = self.both(x) if self._joint else upsampled(torch.cat([self.merger(x), self.refiner(x)], 1), x)
+        return torch.sigmoid(outputs[:, :1]), 0.25 * outputs[:, 1:]
 
 
 class StereoNetwork(Network):
     name = "stereo"
 
-    def __init__(self, widths: Sequence[int] = (16, 32, 64, 128, 192), mender_width: int = 12) -> None:
-        super().__init__(widths=list(widths), mender_width=mender_width)
-        self.predictor, self.mender = DisparityPredictor(widths), Mender(mender_width)
+    def __init__(
+        self, widths: Sequence[int] = (16, 32, 64, 128, 192), mender_width: int = 12, joint: bool = False
+    ) -> None:
+        super().__init__(widths=list(widths), mender_width=mender_width, joint=joint)
+        self.predictor, self.mender = DisparityPredictor(widths), Mender(mender_width, joint)
+
+    @classmethod
+    def after(cls, scene: SceneNetwork) -> "StereoNetwork":
+        """A new one whose predictor starts with the scene network's depth, which has learned from far more."""
+        network = cls(scene.architecture["widths"], mender_width=16, joint=True)
+        head = {f"head.{name}": values[:1] for name, values in scene.heads.depth.state_dict().items()}
+        known = scene.state_dict() | head
+        network.predictor.load_state_dict({name: known[name] for name in network.predictor.state_dict()})
+        return network

@@ -27,6 +27,7 @@ from fov_extrapolation_ros.training.data.sources import Sources
 from fov_extrapolation_ros.training.data.targets import Targets
 from fov_extrapolation_ros.training.data.teaching import taught_by_scene_network, taught_by_teacher, worth_a_teacher
 from fov_extrapolation_ros.training.loop import Loop, start_accelerator
+from fov_extrapolation_ros.training.losses.discriminator import Discriminators
 from fov_extrapolation_ros.training.options import TrainOptions
 from fov_extrapolation_ros.training.tasks.aggregator import AggregatorRecipe, AggregatorTask
 from fov_extrapolation_ros.training.tasks.motion import MotionTask
@@ -146,8 +147,7 @@ def _stereo(run: _Run) -> None:
     if options.start:
         network = load_network(StereoNetwork, options.start)
     else:
-        network = StereoNetwork()
-        pretrained.load_into(network.predictor.encoder, pretrained.MOBILENET)
+        network = StereoNetwork.after(load_network(SceneNetwork, options.weights or SHIPPED))
     run.fit(StereoTask(network, run.parts, run.targets(run.teacher(options.teacher)), recipe), "stereo")
 
 
@@ -172,7 +172,8 @@ def _aggregator(run: _Run) -> None:
     network = _started(AggregatorNetwork, options) or AggregatorNetwork(**recipe.architecture())
     if any(network.architecture[name] != wanted for name, wanted in recipe.architecture().items()):
         raise InputError("an ablation changes the network, so it cannot start from trained weights: add --from-scratch")
-    run.fit(AggregatorTask(network, episodes, targets, recipe), "aggregator")
+    discriminators = _started(Discriminators, options) or Discriminators()
+    run.fit(AggregatorTask(network, episodes, targets, recipe, discriminators), "aggregator")
 
 
 _TRAINERS: dict[str, Callable[[_Run], None]] = {

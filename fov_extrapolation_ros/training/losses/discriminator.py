@@ -4,6 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.func import functional_call
 
+from fov_extrapolation_ros.networks.weights import Network
+
 
 class Discriminator(nn.Module):
     """Judges patches of `frames` consecutive pictures. Real is 1 and made is 0, the reverse of the paper's print."""
@@ -23,3 +25,13 @@ class Discriminator(nn.Module):
         on_made, on_real = self.layers(torch.cat([made.detach(), real])).float().chunk(2)
         weight = (1 + outside[..., 4::8, 4::8]) / 2
         return (weight * (fooled - 1).square()).mean(), (weight * ((on_real - 1).square() + on_made.square())).mean()
+
+
+class Discriminators(Network):
+    """Saved beside the aggregator, so that a later run meets judges that have learned."""
+
+    name = "discriminators"
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.image, self.motion = Discriminator(1), Discriminator(3)

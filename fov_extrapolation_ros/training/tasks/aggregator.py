@@ -33,7 +33,7 @@ from fov_extrapolation_ros.training.data.jitter import ColourJitter
 from fov_extrapolation_ros.training.data.playback import Played, joined, play, warp_of
 from fov_extrapolation_ros.training.data.targets import Targets
 from fov_extrapolation_ros.training.losses import common as losses
-from fov_extrapolation_ros.training.losses.discriminator import Discriminator
+from fov_extrapolation_ros.training.losses.discriminator import Discriminators
 from fov_extrapolation_ros.training.losses.perceptual import Perceptual
 from fov_extrapolation_ros.training.tasks.task import Batch, Task
 
@@ -46,7 +46,7 @@ class AggregatorRecipe(Checked):
     episodes: int = setting(60, "Drives of up to 40 frames to work out; each takes about 7 MB of cache.", (1, 100_000))
     streams: int = setting(8, "Batches of episodes that take turns, so that neighbouring steps differ.", (1, 64))
     unroll: int = setting(2, "Frames of each episode in one step, through which the hidden state learns.", (1, 16))
-    dropped: float = setting(0.15, "Share of the frames that reach the memory but get no wide view.", (0.0, 0.9))
+    dropped: float = setting(0.35, "Share of the frames that reach the memory but get no wide view.", (0.0, 0.9))
     repeats: int = setting(1, "Steps for each batch that is loaded. Above 1, the device keeps 64 batches.", (1, 16))
     frame_attention: bool = setting(True, "False is the ablation without AFA: geometry's weights alone.")
     self_attention: bool = setting(True, "False is the ablation without GSA.")
@@ -57,7 +57,7 @@ class AggregatorRecipe(Checked):
     perceptual: float = setting(2.6, "λ2, of the VGG loss.", (0.0, 100.0))
     squared: float = setting(5.0, "Squared colour error, which keeps wild guesses rare.", (0.0, 100.0))
     structure: float = setting(0.4, "Eq. 8's error, mostly SSIM.", (0.0, 100.0))
-    adversarial: float = setting(0.01, "Of each discriminator.", (0.0, 100.0))
+    adversarial: float = setting(0.03, "Of each discriminator.", (0.0, 100.0))
     steadiness: float = setting(0.5, "Change from the previous frame that the truth does not have.", (0.0, 100.0))
 
     def architecture(self) -> dict[str, Any]:
@@ -86,20 +86,22 @@ class AggregatorTask(Task):
     learning_rate = 2e-3
 
     def __init__(
-        self, network: AggregatorNetwork, episodes: list[list[Episode]], targets: Targets, recipe: AggregatorRecipe
-    ) -> None:
+        self, network: AggregatorNetwork, episodes: list[list[Episode]], targets: Targets, recipe: AggregatorRecipe,
+        discriminators: Discriminators,
+    ) -> None:  # fmt: skip
         """`episodes` are those for training, then those held out."""
         super().__init__()
         self.network, self._episodes, self._targets, self._recipe = network, episodes, targets, recipe
         self.perceptual, self.repeats = Perceptual(), recipe.repeats
-        self.image_discriminator, self.motion_discriminator = Discriminator(1), Discriminator(3)
+        self.image_discriminator, self.motion_discriminator = discriminators.image, discriminators.motion
+        self._saved: list[Network] = [network, discriminators]
         self._states: OrderedDict[tuple[int, int], _State] = OrderedDict()  # after each batch, by stream and turn
         # The calibration rests on these, and frames of one episode share their errors, so it takes many.
         self.held_out_batches = min(120, sum(len(each.samples) for each in episodes[1]) // 3) // recipe.unroll + 1
 
     @property
     def networks(self) -> list[Network]:
-        return [self.network]
+        return self._saved
 
     def rate_share(self, parameter_name: str) -> float:
         return 0.3 if "discriminator" in parameter_name else 1.0

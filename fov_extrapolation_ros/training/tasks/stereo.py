@@ -25,19 +25,21 @@ from fov_extrapolation_ros.training.losses.perceptual import Perceptual
 from fov_extrapolation_ros.training.tasks.task import Batch, Task, independent_batches, warm_then_decay
 
 _WINDOW = (192, 416)
-_PHASE_SHARES = {1: 0.55, 2: 0.2, 3: 0.25}
+_PHASE_SHARES = {1: 0.4, 2: 0.15, 3: 0.45}
+_MAPS = ("measured", "taught", "labels")
 
 
 @dataclass(frozen=True)
 class StereoRecipe(Checked):
     phases: int = setting(123, "The phases to run, as digits: 123, 12, 3 and so on.", (1, 123))
-    end_to_end: bool = setting(False, "Ablation: phase 3's loss on all three parts at once, from the start.")
+    end_to_end: bool = setting(False, "Phase 3's loss on all three parts at once, from the start.")
     gamma: float = setting(0.3, "γ of the confidence, per canonical pixel of disagreement.", (0.0, 10.0))
+    colour_doubt: float = setting(2.0, "How fast the confidence falls with the colour's error.", (0.0, 100.0))
     colour: float = setting(1.0, "λ0, λ3 and λ6: the colour of the warped and the final view.", (0.0, 100.0))
     gradient: float = setting(1.0, "λ1, λ5 and λ7: their gradients.", (0.0, 100.0))
     structure: float = setting(0.1, "λ2: disparity's gradient against the image's.", (0.0, 100.0))
     refined: float = setting(0.1, "λ4: the refiner's own view, against the final one's weight.", (0.0, 100.0))
-    confidence: float = setting(0.3, "λ8: V against the consistency. 0 is the no-confidence ablation.", (0.0, 100.0))
+    confidence: float = setting(1.0, "λ8: V against its target. 0 is the no-confidence ablation.", (0.0, 100.0))
     matching: float = setting(0.5, "Parallax from semi-global matching and the teacher.", (0.0, 100.0))
     squared: float = setting(8.0, "Squared error of the final view, which keeps wild guesses rare.", (0.0, 100.0))
     perceptual: float = setting(0.8, "LPIPS of the final view, against blur.", (0.0, 100.0))
@@ -71,7 +73,8 @@ class StereoTask(Task):
         return warm_then_decay(self._phase(progress)[1])
 
     def rate_share(self, parameter_name: str) -> float:
-        return 0.5 if ".encoder." in parameter_name else 1.0
+        """The predictor comes trained, and would soon learn the few pairs by heart."""
+        return 0.1 if ".encoder." in parameter_name else 0.2 if ".predictor." in parameter_name else 1.0
 
     def batches(self, held_out: bool, size: int, random: np.random.Generator) -> Iterator[Batch]:
         def draw() -> dict[str, Any]:
@@ -114,9 +117,7 @@ class StereoTask(Task):
         terms = {"warped_psnr_score": _psnr(warped, wanted)}
         pictures = [own, log_parallax[: 2 * count] / 5, warped, wanted]
         if predictor_learns:
-            maps = [
-                torch.cat([batch["left"][name], batch["single"][name]]) for name in ("measured", "taught", "labels")
-            ]
+            maps = [torch.cat([batch["left"][name], batch["single"][name]]) for name in _MAPS]
             supervised = torch.cat([log_parallax[:count], other_jitter.mirrored(log_parallax[2 * count :])])
             terms["matching"] = recipe.matching * losses.parallax_loss(supervised, losses.parallax_target(*maps))
         if phase < 3:
@@ -136,16 +137,23 @@ class StereoTask(Task):
         ours = read_columns(disparity.detach(), torch.arange(_WINDOW[1], device=own.device) + theirs)
         in_view = torch.arange(_WINDOW[1], device=own.device) + theirs < _WINDOW[1]
         consistency = torch.exp(-recipe.gamma * (theirs - ours).abs()) * in_view
+        # Only the left views are matched, so only their branch knows the true occlusions.
+        matched = losses.parallax_target(*(batch["left"][name] for name in _MAPS))
+        is_visible = view_from_the_right(matched * batch["baseline_m"][:, None, None, None])[2]
+        error = resize((large_warped - large_wanted).detach().abs().mean(1, keepdim=True), _WINDOW)
+        trust = (consistency.sqrt() * torch.exp(-recipe.colour_doubt * error))[:count] * is_visible
+        wanted_doubt, addition = resize(1 - trust, doubt.shape[2:]), resize(addition, _WINDOW)
         terms |= {
             "final": self._likeness(final, large_wanted),
             "squared": recipe.squared * (final - large_wanted).square().mean(),
             "refined": recipe.refined * self._likeness(warped + addition, wanted),
-            "confidence": recipe.confidence * (doubt - (1 - consistency)).square().mean(),
+            "confidence": recipe.confidence * (doubt[:count] - wanted_doubt).square().mean(),
+            "final_psnr_score": _psnr(final, large_wanted),
             "refiner_db_score": _psnr(final, large_wanted) - _psnr(large_warped, large_wanted),
         }
         if self.perceptual:
             terms["perceptual"] = recipe.perceptual * self.perceptual.as_loss(final, large_wanted)
-        return terms, [*pictures, resize(final, _WINDOW), doubt, 1 - consistency]
+        return terms, [*pictures, resize(final, _WINDOW), resize(doubt, _WINDOW), 1 - consistency]
 
     def _likeness(self, view: Tensor, wanted: Tensor) -> Tensor:
         return self._recipe.colour * (view - wanted).abs().mean() + self._recipe.gradient * _gradient_error(
