@@ -107,11 +107,9 @@ class AggregatorTask(Task):
         return 0.3 if "discriminator" in parameter_name else 1.0
 
     def calibrate(self, held_out: dict[str, float]) -> None:
-        if held_out:
-            ratios = [
-                held_out[f"{kind}_error_score"] / held_out[f"{kind}_expected_score"] for kind in ("colour", "depth")
-            ]
-            self.network.calibration.copy_(torch.tensor(ratios).nan_to_num(1).clamp(0.5, 2))
+        for index, kind in enumerate(("colour", "depth")):
+            if expected := held_out.get(f"{kind}_expected_score"):  # held-out frames may have no depth
+                self.network.calibration[index] = np.clip(held_out[f"{kind}_error_score"] / expected, 0.5, 2)
 
     def batches(self, held_out: bool, size: int, random: np.random.Generator) -> Iterator[Batch]:
         """A stream's episodes share one layout."""
