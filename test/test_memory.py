@@ -10,6 +10,8 @@ from render_support import ROOM, STREET, cut_out, played, snapshots, truth_of
 from support import psnr
 
 from fov_extrapolation_ros.backends.devices import to_array
+from fov_extrapolation_ros.backends.kernels.operations import COMPILED
+from fov_extrapolation_ros.geometry.operations import Operations
 from fov_extrapolation_ros.geometry.warping import SOURCES
 from fov_extrapolation_ros.labels import Source
 from fov_extrapolation_ros.memory.keyframes import Memory, refined
@@ -88,7 +90,9 @@ def test_a_surer_frame_corrects_a_keyframe_and_a_vaguer_one_does_not():
     rough = replace(
         first.scene, inverse_depth=1.3 * first.scene.inverse_depth, depth_error=10 * first.scene.depth_error
     )
-    better = refined(replace(first, scene=rough), second)
+    better, compiled = (refined(replace(first, scene=rough), second, ops) for ops in (Operations(), COMPILED))
+    for name in ("inverse_depth", "depth_error"):
+        assert getattr(better.scene, name).isclose(getattr(compiled.scene, name), 1e-3).float().mean() > 0.999
     assert (better.scene.inverse_depth / first.scene.inverse_depth).median() == pytest.approx(1, abs=0.03)
     assert better.revision == 1 and better.scene.depth_error.median() < 0.05
     kept = refined(first, replace(second, scene=rough)).scene.inverse_depth

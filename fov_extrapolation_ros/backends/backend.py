@@ -21,6 +21,7 @@ from fov_extrapolation_ros.staging import cache_folder, new_file
 Shapes = tuple[tuple[int, ...], ...]
 Tensors = tuple[Tensor, ...]
 Step = TypeVar("Step", bound=Callable[..., Any])
+Form = TypeVar("Form")
 _SIZES_KEPT = 12
 _capturing = Lock()
 
@@ -55,8 +56,8 @@ class Backend:
             return cast(Step, _per_size(partial(_cuda_graph, definition)))
         return kernel or definition
 
-    def kernel(self, definition: Step, kernel: Step) -> Step:
-        """Like `step`, for an operation that is too small to be a graph of its own."""
+    def kernel(self, definition: Form, kernel: Form) -> Form:
+        """Like `step`, for operations that are too small to be graphs of their own."""
         return kernel if self.device.type == "cpu" and not self._is_eager else definition
 
 

@@ -62,7 +62,7 @@ def to_pixels(planes: Tensor) -> np.ndarray:
 
 def uploaded(values: np.ndarray, device: torch.device) -> Tensor:
     """A copy on the device. Through pinned memory, the host need not wait for a GPU's queued work."""
-    copy = torch.tensor(values)
+    copy = torch.from_numpy(np.array(values, order="C"))
     return (copy.pin_memory() if device.type == "cuda" else copy).to(device, non_blocking=True)
 
 

@@ -10,8 +10,9 @@ from torch import Tensor
 
 from fov_extrapolation_ros.backends.devices import to_array, to_planes, uploaded
 from fov_extrapolation_ros.geometry.camera import Camera
+from fov_extrapolation_ros.geometry.operations import Operations
 from fov_extrapolation_ros.geometry.poses import angle_rad, distance_m, invert
-from fov_extrapolation_ros.geometry.projection import reproject
+from fov_extrapolation_ros.geometry.projection import mapping
 from fov_extrapolation_ros.geometry.sampling import inside, reduced, resize_nearest, sample
 from fov_extrapolation_ros.geometry.splatting import at_depth_edges
 from fov_extrapolation_ros.geometry.views import View
@@ -22,6 +23,7 @@ from fov_extrapolation_ros.memory.tracks import Track
 
 _NEW_VIEW_RAD = 0.02
 _LEAST_ERROR = 0.03
+_DEFINITIONS = Operations()
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,34 +129,40 @@ def separation_rad(a: np.ndarray, b: np.ndarray, typical_depth_m: float) -> floa
     return angle_rad(a[:3, :3].T @ b[:3, :3]) + distance_m(b - a) / typical_depth_m
 
 
-def refined(keyframe: Keyframe, later: Keyframe) -> Keyframe:
-    """The keyframe with its depth replaced where a later frame sees the same surface more surely."""
-    own, grids = keyframe.scene, (working(keyframe.camera), working(later.camera))
-    motion = invert(later.view.world_from_camera) @ keyframe.view.world_from_camera
-    positions, expected = reproject(own.inverse_depth, *grids, motion)
-    back = reproject(later.scene.inverse_depth, *grids[::-1], invert(motion))[1][0]
-    seen = later.scene.inverse_depth
-    maps = torch.stack([back, later.shape_error * back / seen, later.scene.moving.float(), seen])
-    inverse_depth, error, moving, found = sample(maps[None], positions)[0]
+def _surer_depth(
+    own: Tensor, own_error: Tensor, later: Tensor, later_error: Tensor, misfit: Tensor, moving: Tensor,
+    scale_error: float,
+) -> tuple[Tensor, Tensor]:  # fmt: skip
+    """Inverse depth and its error. `misfit` is the logarithm of the depth that was found over the one expected."""
     # A scale that has become known since makes all of the later depth the surer.
-    own_error = (own.depth_error.square() - min(keyframe.scale_error, later.scale_error) ** 2).clamp(min=1e-4).sqrt()
-    is_same = (found / expected[0]).log().abs() < 2 * own_error + 0.05
-    is_surer = inside(positions)[0] & is_same & (error < own_error) & (moving == 0) & ~own.moving
-    error = error.where(is_surer, own_error)
+    own_error = (own_error.square() - scale_error * scale_error).clamp(min=1e-4).sqrt()
+    is_surer = (abs(misfit) < 2 * own_error + 0.05) & (later_error < own_error) & (moving == 0)
+    error = own_error + is_surer * (later_error - own_error)
+    inverse_depth = own + is_surer * (later - own) * (1 - (error / own_error).square() / 2)
+    error = own_error - (own_error - error.clamp(min=_LEAST_ERROR)).relu()
+    return inverse_depth, (error.square() + scale_error * scale_error).sqrt()
+
+
+def refined(keyframe: Keyframe, later: Keyframe, ops: Operations = _DEFINITIONS) -> Keyframe:
+    """The keyframe with its depth replaced where a later frame sees the same surface more surely."""
+    own, seen, grids = keyframe.scene, later.scene.inverse_depth, (working(keyframe.camera), working(later.camera))
+    motion = invert(later.view.world_from_camera) @ keyframe.view.world_from_camera
+    forth, back = uploaded(np.stack([mapping(*grids, motion), mapping(*grids[::-1], invert(motion))]), seen.device)
+    (positions, expected), seen_before = ops.project(own.inverse_depth, forth), ops.project(seen, back)[1][0]
+    maps = torch.stack([seen_before, later.shape_error * seen_before / seen, later.scene.moving.float(), seen])
+    inverse_depth, error, moving, found = sample(maps[None], positions)[0]
+    misfit, moving = (found / expected[0]).log(), moving + (own.moving | ~inside(positions)[0])
     scale_error = min(keyframe.scale_error, later.scale_error)
-    scene = replace(
-        own,
-        inverse_depth=torch.lerp(
-            own.inverse_depth, inverse_depth.where(is_surer, own.inverse_depth), 1 - (error / own_error) ** 2 / 2
-        ),
-        depth_error=(error.clamp(min=_LEAST_ERROR).minimum(own_error).square() + scale_error**2).sqrt(),
+    inverse_depth, error = ops.pointwise(
+        _surer_depth, own.inverse_depth, own.depth_error, inverse_depth, error, misfit, moving, scale_error
     )
+    scene = replace(own, inverse_depth=inverse_depth, depth_error=error)
     return replace(keyframe, revision=keyframe.revision + 1, scene=scene, scale_error=scale_error)
 
 
 class Memory:
-    def __init__(self, capacity: int) -> None:
-        self._capacity = capacity
+    def __init__(self, capacity: int, ops: Operations = _DEFINITIONS) -> None:
+        self._capacity, self._ops = capacity, ops
         self._since_ns: int | None = None
         self.keyframes: tuple[Keyframe, ...] = ()  # oldest first
 
@@ -169,7 +177,7 @@ class Memory:
             poses = earlier[-1].view.world_from_camera, present.view.world_from_camera
             if separation_rad(*poses, snapshot.typical_depth_m) <= _NEW_VIEW_RAD:
                 return snapshot
-            earlier = (*earlier[:-1], refined(earlier[-1], present))
+            earlier = (*earlier[:-1], refined(earlier[-1], present, self._ops))
         self.keyframes = kept = (*earlier, present)
         if len(kept) > self._capacity:
             surveys, wide = np.stack([each.survey for each in kept]), present.camera.widened(snapshot.fov_scale)

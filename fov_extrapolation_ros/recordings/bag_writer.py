@@ -17,8 +17,8 @@ from rosbags.typesys.store import Typestore
 from fov_extrapolation_ros.messages.builder import Builder
 from fov_extrapolation_ros.staging import new_folder
 
-# Most bytes are floats and camera pixels, which hardly shrink. Level 3 takes six times as long to save a quarter.
-_ZSTD_LEVEL = -5
+# Most bytes are floats and camera pixels, which hardly shrink. Level 3 takes ten times as long to save a quarter.
+_ZSTD_LEVEL = -20
 _LATCHED_DEPTH = 100  # more than the memory ever has keyframes
 _FOREVER = QosTime(0, 0)
 _LATCHED = Qos(

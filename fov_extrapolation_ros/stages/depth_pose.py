@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 
 from fov_extrapolation_ros.backends.backend import Backend
+from fov_extrapolation_ros.backends.kernels.operations import COMPILED
+from fov_extrapolation_ros.geometry.operations import Operations
 from fov_extrapolation_ros.geometry.poses import distance_m
 from fov_extrapolation_ros.geometry.projection import rigid_flow
 from fov_extrapolation_ros.geometry.sampling import resize_nearest
@@ -95,7 +97,7 @@ class DepthPoseStage:
         self._settings, backend = settings, Backend(settings)
         self.device, self._steps = backend.device, Steps.on(backend)
         self._perception, self._serials = Perception(settings, backend), count(first_serial)
-        self._memory = Memory(settings.max_keyframes)
+        self._memory = Memory(settings.max_keyframes, backend.kernel(Operations(), COMPILED))
         self._previous: tuple[Keyframe, ...] = ()
 
     def reset(self) -> None:
