@@ -13,7 +13,7 @@ from fov_extrapolation_ros.geometry.ground import Ground, rays_of
 from fov_extrapolation_ros.labels import UNKNOWN_LABEL, is_movable, is_vehicle
 from fov_extrapolation_ros.perception.depth import DepthMaps
 
-TENTATIVE, CONFIRMED = 1, 2  # the kinds of track that may be expected at a pixel
+STOPPED, TENTATIVE, CONFIRMED = 1, 2, 3  # the kinds of track that may be expected at a pixel
 _MOVING_UNREST, _UNEXPLAINED_UNREST = 0.57, 0.75
 _DEPARTURE = 0.33  # of the measured from the expected log depth
 _RELIEF = 0.25  # where a track is expected, less evidence will do
@@ -41,9 +41,11 @@ class Detection:
     label: int
     log_inverse_depth: float
     error: float
+    relief: np.ndarray  # within the window: the prior's log inverse depth, less its median
     is_moving: bool
     is_new: bool  # it has come since the keyframe, so nothing was measured of it
     has_foot: bool  # whether it is seen to stand on the ground
+    is_tracked: bool  # a track is predicted on it
     is_certain: bool  # to be a thing, and not a reflection or an outline that failed to match
 
 
@@ -69,13 +71,15 @@ def _broad(mask: np.ndarray) -> np.ndarray:
 
 
 def _patches(mask: np.ndarray, least_share: float) -> Iterator[Patch]:
-    if not mask.any():
-        return
-    _, owners, boxes, _ = cv2.connectedComponentsWithStats(mask.view(np.uint8))
-    for n in np.nonzero(boxes[1:, cv2.CC_STAT_AREA] >= least_share * mask.size)[0] + 1:
-        left, top, width, height, _ = boxes[n].tolist()
-        window = np.s_[top : top + height, left : left + width]
-        yield Patch(window, owners[window] == n)
+    # Tracing outlines is many times faster than labelling every pixel.
+    least = least_share * mask.size
+    for outline in cv2.findContours(mask.view(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]:
+        left, top, width, height = cv2.boundingRect(outline)
+        if width * height >= least:
+            window, own = np.s_[top : top + height, left : left + width], np.zeros((height, width), np.uint8)
+            cv2.drawContours(own, [outline], 0, (1,), cv2.FILLED, offset=(-left, -top))
+            if np.count_nonzero(own := own.view(bool) & mask[window]) >= least:
+                yield Patch(window, own)
 
 
 def _middle(values: np.ndarray) -> float:
@@ -95,40 +99,44 @@ class Detector:
     is_at_rest: bool  # the camera
 
     def __call__(self, doubted: np.ndarray) -> list[Detection]:
-        """People and vehicles, moving or not, and whatever else is `doubted`."""
+        """People and vehicles that move or may have stopped, and whatever else is `doubted`."""
         movable, vehicles = is_movable(self.labels), is_vehicle(self.labels)
         if self.is_at_rest:  # what has changed is then a sharper outline than any label
             # The middle of a plain thing does not change while it slides along itself.
-            inner = movable & (self.expected > 0) & (self.maps.information < 1)
+            inner = movable & (self.expected > STOPPED) & (self.maps.information < 1)
             changed = doubted | _broad((self.maps.changing > 0.5) | inner)
             changed = cv2.erode(changed.view(np.uint8), _THREE) > 0  # the window that finds a change also widens it
             return [
                 self._placed(patch, self._is_changing(patch), patch.of(movable).mean() > 0.2)
                 for patch in _patches(changed, _LEAST_SHARE)
             ]
-        found = [each for patch in _patches(vehicles, _LEAST_SHARE) for each in self._vehicles(patch)]
+        parts = [each for patch in _patches(vehicles, _LEAST_SHARE) for each in self._vehicles(patch)]
         for patch in _patches(movable & ~vehicles, _LEAST_SHARE):
-            found.append(self._placed(patch, self._moving_part(patch, False).sum() > 0.5 * patch.mask.sum()))
+            parts.append((patch, 2 * np.count_nonzero(self._moving_part(patch, False)) > np.count_nonzero(patch.mask)))
+        found = [self._placed(patch, moves) for patch, moves in parts if moves or patch.of(self.expected).any()]
+        if not (rest := list(_patches(doubted & ~movable, _LEAST_UNLABELLED_SHARE))):
+            return found
         # What a moving thing has just uncovered matches nothing either.
         movers = np.zeros(self.grid.shape, np.uint8)
         for each in found:
             each.patch.paint(movers, each.is_moving)
         beside = cv2.dilate(movers, _SEVEN, iterations=2)
-        rest = [patch for patch in _patches(doubted & ~movable, _LEAST_UNLABELLED_SHARE) if not patch.of(beside).any()]
+        rest = [patch for patch in rest if not patch.of(beside).any()]
         return found + [self._placed(patch, self._is_changing(patch), is_labelled=False) for patch in rest]
 
     def _is_changing(self, patch: Patch) -> bool:
         return bool((patch.of(self.maps.changing) > 0.5).mean() > 0.1)
 
-    def _vehicles(self, patch: Patch) -> list[Detection]:
-        """Vehicles in a row run together in the labels, and only one of them may move."""
+    def _vehicles(self, patch: Patch) -> list[tuple[Patch, bool]]:
+        """With whether each moves. Vehicles in a row run together in the labels, and only one of them may."""
         moves = self._moving_part(patch, True)
-        is_moving = moves.sum() > 0.85 * patch.mask.sum()
-        if is_moving or moves.sum() < 2 * _LEAST_SHARE * self.labels.size:
-            return [self._placed(patch, is_moving)]
+        count = np.count_nonzero(moves)
+        is_moving = count > 0.85 * np.count_nonzero(patch.mask)
+        if is_moving or count < 2 * _LEAST_SHARE * self.labels.size:
+            return [(patch, is_moving)]
         whole = np.zeros(self.labels.shape, bool)
         whole[patch.window] = moves
-        return [self._placed(part, True) for part in _patches(whole, 2 * _LEAST_SHARE)]
+        return [(part, True) for part in _patches(whole, 2 * _LEAST_SHARE)]
 
     def _moving_part(self, patch: Patch, may_be_fast: bool) -> np.ndarray:
         """Within the window. Plain parts follow the textured ones round them."""
@@ -145,7 +153,7 @@ class Detector:
         floats = foot and foot.is_measured
         unrest = unrest / (_MOVING_UNREST * area + 1e-6) - (0 if floats else 0.15 * departure.clip(0, 2))
         doubt = np.maximum(unrest, np.abs(departure) if floats else -departure)
-        return np.asarray(mask & (doubt > 1 - _RELIEF * (self.expected[patch.window] > 0)))
+        return np.asarray(mask & (doubt > 1 - _RELIEF * (self.expected[patch.window] > STOPPED)))
 
     def _foot(self, patch: Patch) -> _Foot | None:
         if self.ground is None:
@@ -184,9 +192,21 @@ class Detector:
             value, variance = max(value, foot.log_inverse_depth + 0.1), max(variance, _GUESS_ERROR**2)
         labels = patch.of(self.labels)
         label = int(np.bincount(labels[is_movable(labels)]).argmax()) if is_labelled else UNKNOWN_LABEL
-        is_certain = is_labelled or self.is_at_rest or (patch.of(self.expected) == CONFIRMED).mean() > 0.5
+        shares = np.bincount(patch.of(self.expected), minlength=CONFIRMED + 1) / len(labels)
+        is_certain = is_labelled or self.is_at_rest or shares[CONFIRMED] > 0.5
+        relief = maps.expected[patch.window] - _middle(patch.of(maps.expected))
+        relief = relief.clip(-0.1, 0.1) * is_vehicle(label)
         return Detection(
-            patch, label, value, math.sqrt(variance), bool(is_moving), self.is_at_rest, has_foot, bool(is_certain)
+            patch,
+            label,
+            value,
+            math.sqrt(variance),
+            relief,
+            bool(is_moving),
+            self.is_at_rest,
+            has_foot,
+            bool(shares[STOPPED] + shares[CONFIRMED] > 0.2),
+            bool(is_certain),
         )
 
 
@@ -201,7 +221,7 @@ def place(detections: list[Detection], maps: DepthMaps, depth: np.ndarray, error
                 patch.paint(depth, each.log_inverse_depth)
         elif each.is_moving or each.is_new:
             relief = patch.of(maps.expected) - _middle(patch.of(maps.expected))
-            placed = each.log_inverse_depth + relief.clip(-0.1, 0.1) * is_vehicle(each.label)
+            placed = each.log_inverse_depth + each.relief[patch.mask]
             # If it does stand still after all, and is nearer, the error must allow for that.
             nearer = np.maximum(patch.of(maps.depth) - placed, 0) * (not each.has_foot)
             patch.paint(depth, placed)

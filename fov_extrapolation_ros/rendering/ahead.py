@@ -59,7 +59,7 @@ class AheadView(DrawnView):
         for patch in patches_of(self.snapshot.tracks, replace(present.view, camera=narrow), present.view.time_ns):
             middle[patch.window] |= patch.mask | to_array(present.scene.moving[patch.window])
         if self.frame.mask is not None:
-            middle |= cv2.resize((~self.frame.mask).view(np.uint8), narrow.shape[::-1], interpolation=cv2.INTER_NEAREST)
+            middle |= cv2.resize(255 * self.frame.mask.view(np.uint8), narrow.shape[::-1]) < 255
         return np.asarray(cv2.dilate(gone, _THREE) > 0)
 
     @cached_property
