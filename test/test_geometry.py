@@ -157,7 +157,7 @@ def test_two_views_mend_a_rough_rotation_despite_outliers(seed, turn, step_m):
     seen[:40, :2] += random.normal(0, 10 / 700, (40, 2))
     rough = poses.from_rotation_vector(np.radians([0.3, -0.4, 0.2])) @ truth
     prior = two_view.MotionPrior(rough, math.radians(0.3), 1e-3, 0.02)
-    solved = two_view.adjust(rays, seen, np.full(200, 0.08), np.full(200, 0.1), prior, 700)
+    solved = two_view.adjust(rays, seen, np.full(200, 0.08), np.full(200, 0.1), np.ones(200), prior, 700)
     assert math.degrees(poses.angle_rad(solved.after_from_before @ poses.invert(truth))) < 0.05
     assert poses.distance_m(solved.after_from_before) == pytest.approx(step_m, rel=0.01)
     assert solved.inliers[40:].mean() > 0.95

@@ -149,7 +149,7 @@ class DepthFilter:
 
     def __call__(
         self, colour: Tensor, grid: Camera, world_from_camera: np.ndarray, priors: np.ndarray, scale_variance: float,
-        jitter_rad: float, triangulates: bool,
+        jitter_rad: float, spin_rad_s: np.ndarray, triangulates: bool,
     ) -> DepthMaps:  # fmt: skip
         """`priors` are (3, H, W): log inverse depth, its variance, and 1 for what may move."""
         (prior, variance, may_move), scale = self._tensor(priors), self._tensor(scale_variance)
@@ -159,7 +159,7 @@ class DepthFilter:
         picture, fine, coarse, variance, value, information, changing = self._carry(
             colour, prior, variance, *keyframe, mappings
         )
-        own, unrest = Reference(world_from_camera, fine[0], coarse[0]), _UNREST_OF_CHANGE * changing
+        own, unrest = Reference(world_from_camera, spin_rad_s, fine[0], coarse[0]), _UNREST_OF_CHANGE * changing
         # The first frame meets itself, which measures nothing, so that every step is compiled at the start.
         last, last_picture = self._last or (own, picture)
         if triangulates or not self._keyframe:

@@ -77,7 +77,8 @@ def _measured(
     # The sweep's own prior is divided out, so that the guess counts for nothing here.
     gained = (1 / variance.clamp(min=least_variance) - 1 / unmoved_variance).relu()
     step = sigma * (mean * (1 + 1 / gained.clamp(min=0.1))).clamp(-REACH_SIGMAS, REACH_SIGMAS)
-    # However sharp the match, an error of the poses moves it.
+    # However sharp the match, an error of the poses moves it, and the more the farther it is found to be.
+    by_poses = by_poses / (1 + (-step).relu() / 2).square().square()
     information = gained * by_poses / (gained * total_weight + by_poses * sigma.square() + 1e-9)
     mismatch = cost / (wrong_cost + _NOISE_COST)
     match = ((_NO_MATCH - mismatch) / _NO_MATCH_WIDTH + 0.5).clamp(0.0, 1.0)

@@ -19,6 +19,10 @@ _FREE_DEPTH_ERROR = 10.0
 _CORNER_NOISE_PX, _NOISE_PER_TURN = 0.3, 0.015
 USUAL_JITTER_RAD, LEAST_JITTER_RAD = math.radians(0.2), math.radians(0.08)  # of odometry's rotation
 _LANDMARK_ERROR = 0.15
+_SAY_OF_MOVABLE = 0.01
+_SHUTTER_S = 0.007  # by which a typical row is exposed before or after its picture's stamp
+_ACROSS=.015
+_ALONG=1e-3
 
 
 @dataclass(frozen=True)
@@ -27,10 +31,11 @@ class Corners:
     inverse_depth: np.ndarray
     error: np.ndarray  # relative
     is_landmark: np.ndarray  # whether that depth was triangulated, not guessed
+    may_move: np.ndarray  # by its label
 
     @classmethod
     def none(cls) -> "Corners":
-        return cls(np.zeros((0, 2), np.float32), np.zeros(0), np.zeros(0), np.zeros(0, bool))
+        return cls(np.zeros((0, 2), np.float32), np.zeros(0), np.zeros(0), np.zeros(0, bool), np.zeros(0, bool))
 
     def __len__(self) -> int:
         return len(self.pixels)
@@ -81,14 +86,17 @@ class Matches:
         )
         # Blur and shear loosen the matches of a fast turn, as a coarser picture would.
         focal_px = 1 / (1 / self.camera.fx + _NOISE_PER_TURN * angle_rad(prior.after_from_before))
-        solved = adjust(*self._rays, corners.inverse_depth, error, prior, focal_px)
+        # Traffic that goes the same way would pass for a step sideways, and later frames would confirm that.
+        weights = np.where(corners.may_move & (not frees_depth), _SAY_OF_MOVABLE, 1.0)
+        solved = adjust(*self._rays, corners.inverse_depth, error, weights, prior, focal_px)
         return solved if solved.inliers.sum() >= FEWEST_CORNERS else None
 
-    def triangulated(self, solved: TwoViews, jitter_rad: float) -> Triangulation:
+    def triangulated(self, solved: TwoViews, error_rad: float) -> Triangulation:
+        """`error_rad` is `ray_error_rad`'s."""
         pose, (rays, seen_rays), corners = solved.after_from_before, self._rays, self.corners
         measured, steepness = triangulate(rays, seen_rays, pose)
         known = corners.inverse_depth / np.maximum(rays @ pose[2, :3] + corners.inverse_depth * pose[2, 3], 0.1)
-        noise = (_CORNER_NOISE_PX / self.camera.fx + ray_error_rad(pose, jitter_rad)) / steepness
+        noise = (_CORNER_NOISE_PX / self.camera.fx + error_rad) / steepness
         known_noise = corners.error * known
         # A guessed depth gives way at once, and so does a landmark that is contradicted.
         holds = corners.is_landmark & (np.abs(measured - known) < 3 * np.hypot(noise, known_noise))
@@ -98,20 +106,21 @@ class Matches:
         error = np.maximum(np.hypot((1 - share) * known_noise, share * noise) / inverse_depth, 0.03)
         is_telling = solved.inliers & (np.maximum(known, measured) > noise / _LANDMARK_ERROR)
         return Triangulation(
-            Corners(self.found, inverse_depth, error, holds | is_clear)[solved.inliers],
+            Corners(self.found, inverse_depth, error, holds | is_clear, corners.may_move)[solved.inliers],
             np.log(measured.clip(1e-6) / known)[is_telling & corners.is_landmark],
             ((measured - known) / np.hypot(noise, known_noise))[is_telling & ~corners.is_landmark],
         )
 
 
-def ray_error_rad(after_from_before: np.ndarray, jitter_rad: float) -> float:
+def ray_error_rad(after_from_before: np.ndarray, jitter_rad: float, spin_change_rad_s: np.ndarray) -> float:
     """How far an error of this motion may shift all rays alike, which would pass for parallax.
 
     The images can hardly tell a step sideways from a turn, so there the odometry's jitter stays in full. And a
-    rolling shutter shears the picture as the camera turns.
+    rolling shutter shears the picture as the camera turns, which cancels only between views that turn alike.
     """
     sideways = math.hypot(*after_from_before[:2, 3]) / max(distance_m(after_from_before), 1e-9)
-    return jitter_rad * (0.15 + 0.85 * sideways) + _NOISE_PER_TURN * angle_rad(after_from_before)
+    by_pose = jitter_rad * (0.15 + 0.85 * sideways) + _NOISE_PER_TURN * angle_rad(after_from_before)
+    return math.hypot(by_pose, *(_SHUTTER_S * spin_change_rad_s))
 
 
 def odometry_prior(
@@ -120,8 +129,8 @@ def odometry_prior(
     step_m, turn = distance_m(after_from_before), angle_rad(after_from_before)
     slack = 1 if mount_is_known else 8
     # A camera that sits a few centimetres from where it is said to swings sideways in a turn.
-    across_m = 1e-4 + slack * (0.015 * step_m + 0.01 * turn)
-    return MotionPrior(after_from_before, jitter_rad / 2 + 0.004 * slack**2 * turn, 1e-4 + 1e-3 * step_m, across_m)
+    across_m = 1e-4 + slack * (_ACROSS * step_m + 0.01 * turn)
+    return MotionPrior(after_from_before, jitter_rad / 2 + 0.004 * slack**2 * turn, 1e-4 + _ALONG * step_m, across_m)
 
 
 def loose_prior(guess: np.ndarray, typical_depth_m: float) -> MotionPrior:

@@ -3,6 +3,7 @@
 Tracking against a keyframe, not the previous frame, lets slow motion add up and makes a bad frame cost nothing.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
@@ -11,8 +12,10 @@ import numpy as np
 
 from fov_extrapolation_ros.geometry import tracking
 from fov_extrapolation_ros.geometry.camera import Camera
-from fov_extrapolation_ros.geometry.poses import angle_rad, distance_m, interpolate, invert, rigid
+from fov_extrapolation_ros.geometry.poses import angle_rad, distance_m, interpolate, invert, rigid, to_rotation_vector
 from fov_extrapolation_ros.inputs.frames import RobotPose
+from fov_extrapolation_ros.labels import is_movable
+from fov_extrapolation_ros.perception.survey import Survey
 from fov_extrapolation_ros.perception.health import Fault
 from fov_extrapolation_ros.perception.medians import median
 from fov_extrapolation_ros.perception.motion import (
@@ -23,6 +26,7 @@ from fov_extrapolation_ros.perception.motion import (
     Matches,
     loose_prior,
     odometry_prior,
+    ray_error_rad,
     values_at,
 )
 from fov_extrapolation_ros.perception.two_view import TwoViews
@@ -44,6 +48,7 @@ class Step:
     corners: Corners = field(default_factory=Corners.none)  # that agree, in this frame
     surprises: np.ndarray = field(default_factory=lambda: np.zeros(0))  # as `Triangulation`'s
     jitter_rad: float = 0.0  # of the odometry's rotation
+    spin_rad_s: np.ndarray = field(default_factory=lambda: np.zeros(3))  # since the last frame
     length_misfit: float = 0.0  # the log of the step's length over what the landmarks say, without its sign
     fault: Fault = Fault.NONE
 
@@ -60,23 +65,23 @@ class Odometer:
         self._camera_from_keyframe = self._by_odometry = np.eye(4)
         self._has_stopped = self._has_coasted = self._was_lost = False
         self.corners, self._jitter_rad = Corners.none(), USUAL_JITTER_RAD
+        self._elapsed_s, self._spin_rad_s = math.inf, np.zeros(3)
 
-    def renew(
-        self, grey: np.ndarray, held: Corners, inverse_depth: np.ndarray, error: np.ndarray, trackable: np.ndarray
-    ) -> None:
-        """Makes this frame the keyframe. New corners get the maps' depth."""
+    def renew(self, grey: np.ndarray, held: Corners, survey: Survey) -> None:
+        """Makes this frame the keyframe. New corners get its survey's depth."""
         # How far the images had to turn the odometry tells how good it is.
         if correction := angle_rad(self._camera_from_keyframe @ invert(self._by_odometry)):
             self._jitter_rad += 0.15 * (min(correction, 0.03) / 1.5 - self._jitter_rad)
-        held = held[held.is_landmark & values_at(trackable, held.pixels, self.camera)]
-        pixels = tracking.find_corners(grey, trackable, held.pixels)
+        held = held[held.is_landmark & values_at(survey.is_trackable, held.pixels, self.camera)]
+        pixels = tracking.find_corners(grey, survey.is_trackable, held.pixels)
         # A corner on an outline belongs to the nearer side.
-        nearer = cv2.dilate(inverse_depth, np.ones((3, 3), np.uint8))
-        guessed, its_error = (values_at(each, pixels, self.camera) for each in (nearer, error))
-        self._grey, self.corners = grey, held + Corners(pixels, guessed, its_error, np.zeros(len(pixels), bool))
+        nearer = cv2.dilate(survey.inverse_depth, np.ones((3, 3), np.uint8))
+        movable = cv2.dilate(is_movable(survey.labels).view(np.uint8), np.ones((5, 5), np.uint8)).view(bool)
+        guessed, error, may_move = (values_at(each, pixels, self.camera) for each in (nearer, survey.shape_error, movable))
+        self._grey, self.corners = grey, held + Corners(pixels, guessed, error, np.zeros(len(pixels), bool), may_move)
         self._camera_from_keyframe = self._by_odometry = np.eye(4)
-        self._depth_m = 1 / median(inverse_depth[::4, ::4])
-        self._has_coasted = False
+        self._depth_m = survey.typical_depth_m
+        self._has_coasted, self._keyframe_spin_rad_s = False, self._spin_rad_s
 
     def stretch(self, factor: float) -> None:
         self.corners = replace(self.corners, inverse_depth=self.corners.inverse_depth / factor)
@@ -88,6 +93,7 @@ class Odometer:
     def __call__(self, grey: np.ndarray | None, pose: RobotPose | None, time_ns: int, guess: Guess) -> Step:
         """`grey` is None for a picture that is of no use. `guess` gives a second start for the search."""
         elapsed_ns = time_ns - self._time_ns
+        self._elapsed_s = elapsed_ns / 1e9 or math.inf
         carried_on = interpolate(np.eye(4), self._last_step, min(elapsed_ns / max(self._last_step_ns, 1), 4))
         increment = pose.from_earlier(self._pose) if pose else None
         stands = increment is not None and distance_m(increment) + angle_rad(increment) < 1e-6
@@ -115,6 +121,7 @@ class Odometer:
         if stands and step.basis == "images":
             self._has_stopped = distance_m(moved) / self._depth_m + angle_rad(moved) > 0.002 * elapsed_ns / 1e9
             step = replace(step, fault=Fault.ODOMETRY_STOPPED)
+        self._spin_rad_s = step.spin_rad_s
         if elapsed_ns:
             self._last_step, self._last_step_ns = moved, elapsed_ns
         self._pose, self._time_ns, self._camera_from_keyframe = pose, time_ns, step.camera_from_keyframe
@@ -142,10 +149,11 @@ class Odometer:
         if solved is None:
             return None
         jitter_rad = self._jitter_rad if basis == "odometry" else 0.0
-        found = matches.triangulated(solved, jitter_rad)
-        misfit = abs(median(found.log_ratios)) if len(found.log_ratios) >= FEWEST_CORNERS else 0.0
         pose = solved.after_from_before
-        return Step(self.camera, pose, basis, solved.covariance, found.corners, found.surprises, jitter_rad, misfit)
+        spin = to_rotation_vector(pose @ invert(self._camera_from_keyframe)) / self._elapsed_s
+        found = matches.triangulated(solved, ray_error_rad(pose, jitter_rad, spin - self._keyframe_spin_rad_s))
+        misfit = abs(median(found.log_ratios)) if len(found.log_ratios) >= FEWEST_CORNERS else 0.0
+        return Step(self.camera, pose, basis, solved.covariance, found.corners, found.surprises, jitter_rad, spin, misfit)
 
     def _track_alone(self, grey: np.ndarray, predicted: np.ndarray, guess: Guess) -> Step | None:
         step = self._by_images(self._match(grey, predicted), predicted)

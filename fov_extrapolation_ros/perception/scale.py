@@ -12,6 +12,8 @@ _DRIFT = 0.06  # of the pictures' own scale, over a path as long as the scene is
 _FEWEST_CORNERS = 15
 _FOLLOWING = 0.3  # share of each keyframe's measurement
 _MAD_TO_SIGMA = 1.48
+_CAR_HEIGHT_M, _SAY_OF_HEIGHT = 1.65, 0.7
+_STEADY_TRAVEL, _VERDICT_TRAVEL = 0.3, 3.0  # over which measurements of the scale, and of its error, are averaged
 
 
 class ScaleEstimate:
@@ -27,7 +29,8 @@ class ScaleEstimate:
         self.offset = 0.0  # brings the prior's log inverse depth into that unit
         self.offset_variance = prior_error**2 * has_odometry
         self.doubt = 1.0  # the prior's actual over its stated error, in shape
-        self._metric_offset, self._has_measured = 0.0, False
+        self._metric_offset, self._has_measured, self._has_had_metres = 0.0, False, False
+        self._network_error, self._car_height_m, self._travel = prior_error, _CAR_HEIGHT_M, 0.02
 
     @property
     def is_known(self) -> bool:
@@ -59,6 +62,7 @@ class ScaleEstimate:
         self.offset_variance, self._has_measured = (0.4 * median(scatter)) ** 2, True
         self.doubt += _FOLLOWING * (min(max(median(scatter / stated_errors), 1.0), 5.0) - self.doubt)
         if not self.error:
+            self._has_had_metres = True
             self._metric_offset += _FOLLOWING * (self.offset - self._metric_offset)
 
     def follow(self, basis: str) -> None:
@@ -70,22 +74,41 @@ class ScaleEstimate:
 
     def drift(self, travel: float) -> None:
         """`travel` is a share of the scene's depth."""
+        self._travel += travel
         self.error = min(math.sqrt(self.error**2 + _DRIFT**2 * travel), max(self.error, WORST_ERROR))
 
-    def correct_by_network(self, prior_error: float, travel: float) -> float:
-        return self.correct(self.offset - self._metric_offset, prior_error, travel, "network")
+    def learn_height(self, height_m: float) -> None:
+        """The ground's, while odometry gives metres. It holds the scale if the odometry should fail."""
+        self._car_height_m += 0.1 * (height_m - self._car_height_m)
+
+    def correct_by_network(self, prior_error: float, height_m: float | None, travel: float) -> float:
+        """`height_m` is the camera's above the ground in view, in the present unit.
+
+        The network's metres count only for a street seen from a car, and then a car's height is a second opinion.
+        """
+        # One picture that passes for a street proves nothing, so the network's verdicts are averaged.
+        self._network_error += max(self._share(travel, _VERDICT_TRAVEL), 0.02) * (prior_error - self._network_error)
+        shortfall, error = self.offset - self._metric_offset, self._network_error
+        if height_m and prior_error < KNOWN_SCALE_ERROR:
+            dispute = math.log(self._car_height_m / height_m) - shortfall
+            shortfall, error = shortfall + _SAY_OF_HEIGHT * dispute, math.hypot(error, dispute / 2)
+        if self.source == "network" and not self._has_had_metres:  # nothing else vouches for the unit
+            self.error = max(self.error, self.error + _FOLLOWING * (error - self.error))
+        return self.correct(shortfall, max(error, prior_error), travel, "network")
 
     def correct(self, log_shortfall: float, error: float, travel: float, source: str) -> float:
-        """Takes a measurement of how much too short all lengths are. Returns the factor to stretch them by.
-
-        Measurements from nearly the same place repeat each other, so they count by the travel between them.
-        """
+        """Takes a measurement of how much too short all lengths are. Returns the factor to stretch them by."""
         if error >= KNOWN_SCALE_ERROR:
             return 1.0
-        gain = self.error**2 / (self.error**2 + error**2) * min(1.0, 10 * travel) if self.is_known else 1.0
+        worth = 2 * self.error**2 / (self.error**2 + error**2)  # 1 for a measurement as good as the estimate
+        gain = min(1.0, worth * self._share(travel, _STEADY_TRAVEL)) if self.is_known else 1.0
         self.error = max(self.error * math.sqrt(1 - gain), min(self.error, error))
         self.offset, self.source = self.offset - gain * log_shortfall, source
         return math.exp(gain * log_shortfall)
+
+    def _share(self, travel: float, horizon: float) -> float:
+        """Measurements from nearly the same place repeat each other, so they count by the travel between them."""
+        return min(1.0, travel / min(self._travel, horizon))
 
 
 def _middle_and_scatter(values: np.ndarray) -> tuple[float, np.ndarray]:

@@ -77,6 +77,8 @@ class Surveyor:
             trusted = (error < _GROUND_ERROR) & ~doubted & ~masked
             ground = follow_ground(frame, grid, np.exp(depth), trusted, ground, self._settings, self.scale.has_odometry)
         if ground and ground.is_seen:
+            if triangulates and step.basis == "odometry":
+                self.scale.learn_height(ground.height_m)
             depth = np.where(is_measured, depth, np.maximum(depth, ground.farthest(grid)))
 
         expected = self.tracker.expected(grid, world_from_camera, depth)
@@ -122,7 +124,7 @@ class Surveyor:
         variance = np.minimum(scale.doubt * prior.error, WORST_ERROR) ** 2
         maps = np.stack([prior.log_inverse_depth + np.float32(scale.offset), variance, prior.may_move])
         colour = to_planes(picture, self._device)
-        return self._filter(colour, grid, world_from_camera, maps, scale.offset_variance, step.jitter_rad, triangulates)
+        return self._filter(colour, grid, world_from_camera, maps, scale.offset_variance, step.jitter_rad, step.spin_rad_s, triangulates)
 
     def _with_errors(self, maps: DepthMaps, is_measured: np.ndarray) -> tuple[np.ndarray, ...]:
         """Log inverse depth, its error and labels, all free to be changed."""
@@ -159,10 +161,11 @@ class Surveyor:
         travel, prior_error = travel_m / survey.typical_depth_m, self._prior.scale_error
         self.scale.drift(travel)
         height_m, error = told_height(frame, self._settings)
-        if height_m and survey.ground and survey.ground.is_seen and error < prior_error:
-            factor = self.scale.correct(math.log(height_m / survey.ground.height_m), error, travel, "camera height")
+        seen_m = survey.ground.height_m if survey.ground and survey.ground.is_seen else None
+        if height_m and seen_m and error < prior_error:
+            factor = self.scale.correct(math.log(height_m / seen_m), error, travel, "camera height")
         else:
-            factor = self.scale.correct_by_network(prior_error, travel)
+            factor = self.scale.correct_by_network(prior_error, seen_m, travel)
         self._filter.stretch(factor)
         self._last = survey.stretched(factor)
         if abs(math.log(factor)) > 0.05:

@@ -46,12 +46,13 @@ def adjust(
     seen_rays: np.ndarray,
     inverse_depth: np.ndarray,
     inverse_depth_error: np.ndarray,
+    weights: np.ndarray,
     prior: MotionPrior,
     focal_px: float,
 ) -> TwoViews:
     """`rays` and `seen_rays` are the (N, 3) directions of the corners in the first and the second view."""
     pose, information, count = prior.after_from_before, prior.information(), len(rays)
-    depths = np.stack([inverse_depth, inverse_depth, (_TRACKING_NOISE_PX / inverse_depth_error) ** 2], dtype=float)
+    depths = np.stack([inverse_depth, inverse_depth, (_TRACKING_NOISE_PX / inverse_depth_error) ** 2, weights], dtype=float)
     system, misfit, back = np.empty((6, 7)), np.empty(count), np.empty((count, 6))
     for outlier_px in _OUTLIER_SCALES_PX:
         _linearise(rays, seen_rays, pose, focal_px, outlier_px, depths, system, misfit, back)
@@ -75,8 +76,8 @@ def _linearise(
 ) -> None:  # fmt: skip
     """One round's normal equations, with the depths eliminated (the Schur complement).
 
-    `depths` are the solved inverse depths, which move to their best values, their priors, and those priors' stiffness.
-    `system` gets the Hessian beside the gradient, and `back` what each depth loses for a step of the pose.
+    `depths` are the solved inverse depths, which move to their best values, their priors, those priors' stiffness, and
+    the corners' weights. `system` gets the Hessian beside the gradient, and `back` what each depth loses per step.
     """
     system[:] = 0
     for n in range(len(rays)):
@@ -100,7 +101,7 @@ def _linearise(
         )
         depths[0, n] += give
 
-        weight = 1 / (1 + misfit[n] / outlier_px**2) / _TRACKING_NOISE_PX**2
+        weight = depths[3, n] / (1 + misfit[n] / outlier_px**2) / _TRACKING_NOISE_PX**2
         for i in range(6):
             back[n, i] = zoom * (x_by_pose[i] * x_by_depth + y_by_pose[i] * y_by_depth) / firmness
         for i in range(6):
