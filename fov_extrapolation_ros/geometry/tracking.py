@@ -11,7 +11,8 @@ _MAX_CORNERS = 250
 _ROUND_TRIP_PX = 0.6
 _ENOUGH = cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 12, 0.02
 _EXPOSURE_STEP = 0.1
-_WINDOW = 8, 11  # OpenCV takes eight columns at a time, and any further ones singly
+# OpenCV takes eight columns at a time. The larger window is less exact under zoom and shear.
+_WINDOW, _BLURRED_WINDOW = (8, 11), (16, 15)
 
 
 def find_corners(grey: np.ndarray, allowed: np.ndarray, held: np.ndarray) -> np.ndarray:
@@ -51,13 +52,23 @@ def follow(
     if abs(np.log(gain)) > _EXPOSURE_STEP:
         after = cv2.convertScaleAbs(after, alpha=gain)
 
-    def search(start: np.ndarray, end: np.ndarray, points: np.ndarray, near: np.ndarray, levels: int) -> Any:
-        found, status, _ = cv2.calcOpticalFlowPyrLK(
-            start, end, points, near.copy(), None, None, _WINDOW, levels, _ENOUGH, cv2.OPTFLOW_USE_INITIAL_FLOW
-        )
-        return found, status.ravel() > 0
+    def attempt(window: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
+        ahead, went = _search(before, after, corners, guesses, window, 3)
+        back, returned = _search(after, before, ahead, corners + 1, window, 0)
+        within = ((ahead >= 0) & (ahead <= np.array(after.shape[::-1]) - 1)).all(1)
+        return ahead, went & returned & within & (np.linalg.norm(back - corners, axis=1) < _ROUND_TRIP_PX)
 
-    ahead, went = search(before, after, corners, guesses, 3)
-    back, returned = search(after, before, ahead, corners + 1, 0)
-    within = ((ahead >= 0) & (ahead <= np.array(after.shape[::-1]) - 1)).all(1)
-    return ahead, went & returned & within & (np.linalg.norm(back - corners, axis=1) < _ROUND_TRIP_PX)
+    sharp = attempt(_WINDOW)
+    if sharp[1].mean() >= 0.5:
+        return sharp
+    blurred = attempt(_BLURRED_WINDOW)
+    return blurred if blurred[1].sum() > 1.4 * sharp[1].sum() else sharp
+
+
+def _search(
+    start: np.ndarray, end: np.ndarray, points: np.ndarray, near: np.ndarray, window: tuple[int, int], levels: int
+) -> Any:
+    found, status, _ = cv2.calcOpticalFlowPyrLK(
+        start, end, points, near.copy(), None, None, window, levels, _ENOUGH, cv2.OPTFLOW_USE_INITIAL_FLOW
+    )
+    return found, status.ravel() > 0
