@@ -67,6 +67,7 @@ class Keyframe:
     picture: Picture
     scene: Scene
     scale_error: float = 0.0  # the part of the depth error that all pixels share with the poses
+    turn_variance: float = 0.0  # rad², of its pose; it grows along the path
 
     @classmethod
     def of(

@@ -45,13 +45,14 @@ class SnapshotReader:
             )
         frame = replace(frame, camera=seen.camera, arrived_ns=seen.time_ns)
         seen = replace(seen, world_from_camera=pose_of(pose.position, pose.orientation))
-        percept = replace(percept, observation=seen)
-        keyframes = tuple(filter(None, map(self._keyframe, message.keyframes)))
+        percept = replace(percept, observation=seen, pose_covariance=np.reshape(odometry.pose.covariance, (6, 6)))
+        keyframes = tuple(filter(None, (self._keyframe(view, percept.turn_variance) for view in message.keyframes)))
         snapshot = snapshot_of(message.serial, frame, percept, keyframes, message.fov_scale)
         self._read = {each.serial: each for each in (*keyframes, snapshot.present)}
         return snapshot
 
-    def _keyframe(self, view: Any) -> Keyframe | None:
+    def _keyframe(self, view: Any, turn_variance: float) -> Keyframe | None:
+        """One whose own frame was dropped takes the present `turn_variance`, which is nearly its own."""
         known, message = self._read.get(view.serial), self._messages.get((view.serial, view.revision))
         if message is None or (known and known.revision == view.revision):
             return known
@@ -64,4 +65,5 @@ class SnapshotReader:
         camera = Camera(message.image.width, message.image.height, *map(float, view.intrinsics))
         pose = pose_of(view.world_from_camera.translation, view.world_from_camera.rotation)
         taken = View(camera, pose, nanoseconds(view.time))
-        return Keyframe(view.serial, view.revision, stamp_ns(message), taken, picture, scene, view.scale_error)
+        errors = view.scale_error, known.turn_variance if known else turn_variance
+        return Keyframe(view.serial, view.revision, stamp_ns(message), taken, picture, scene, *errors)

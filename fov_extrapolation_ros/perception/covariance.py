@@ -10,10 +10,11 @@ _ODOMETRY_ERROR = 0.02  # of a step's length
 _SWAP = np.roll(np.eye(6), 3, 0)
 
 
-def of_step(camera_from_keyframe: np.ndarray, adjusted: np.ndarray) -> np.ndarray:
+def of_step(camera_from_keyframe: np.ndarray, adjusted: np.ndarray, drift_rad: float) -> np.ndarray:
     """In the camera's frame, from the adjustment's covariance."""
     covariance = _OVERCONFIDENCE * _SWAP @ adjusted @ _SWAP
     covariance[:3, :3] += (_ODOMETRY_ERROR * distance_m(camera_from_keyframe)) ** 2 * np.eye(3)
+    covariance[3:, 3:] += drift_rad**2 / 3 * np.eye(3)
     return np.asarray(covariance)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from fov_extrapolation_ros.geometry import tracking
 from fov_extrapolation_ros.geometry.camera import Camera
-from fov_extrapolation_ros.geometry.poses import angle_rad, distance_m
+from fov_extrapolation_ros.geometry.poses import angle_rad, distance_m, invert
 from fov_extrapolation_ros.perception.medians import median
 from fov_extrapolation_ros.perception.two_view import MotionPrior, TwoViews, adjust, triangulate
 
@@ -20,9 +20,10 @@ _CORNER_NOISE_PX, _NOISE_PER_TURN = 0.3, 0.015
 USUAL_JITTER_RAD, LEAST_JITTER_RAD = math.radians(0.2), math.radians(0.08)  # of odometry's rotation
 _LANDMARK_ERROR = 0.15
 _SAY_OF_MOVABLE = 0.01
+_MOST_TURN_ERROR = 0.06
 _SHUTTER_S = 0.007  # by which a typical row is exposed before or after its picture's stamp
-_ACROSS=.015
-_ALONG=1e-3
+_ACROSS = 0.015
+_ALONG = 1e-3
 
 
 @dataclass(frozen=True)
@@ -121,6 +122,15 @@ def ray_error_rad(after_from_before: np.ndarray, jitter_rad: float, spin_change_
     sideways = math.hypot(*after_from_before[:2, 3]) / max(distance_m(after_from_before), 1e-9)
     by_pose = jitter_rad * (0.15 + 0.85 * sideways) + _NOISE_PER_TURN * angle_rad(after_from_before)
     return math.hypot(by_pose, *(_SHUTTER_S * spin_change_rad_s))
+
+
+def drift_rad(found: np.ndarray, by_odometry: np.ndarray | None, spin_change_rad_s: np.ndarray) -> float:
+    """The error of a turn that the corners' agreement does not show, as a lens or a shutter bends them all alike.
+
+    It is no more than such faults can explain, nor than the turn departs from the odometry's.
+    """
+    most = math.hypot(_MOST_TURN_ERROR * angle_rad(found), *(2 * _SHUTTER_S * spin_change_rad_s))
+    return most / 4 if by_odometry is None else min(most, angle_rad(found @ invert(by_odometry)))
 
 
 def odometry_prior(

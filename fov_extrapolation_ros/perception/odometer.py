@@ -15,7 +15,6 @@ from fov_extrapolation_ros.geometry.camera import Camera
 from fov_extrapolation_ros.geometry.poses import angle_rad, distance_m, interpolate, invert, rigid, to_rotation_vector
 from fov_extrapolation_ros.inputs.frames import RobotPose
 from fov_extrapolation_ros.labels import is_movable
-from fov_extrapolation_ros.perception.survey import Survey
 from fov_extrapolation_ros.perception.health import Fault
 from fov_extrapolation_ros.perception.medians import median
 from fov_extrapolation_ros.perception.motion import (
@@ -24,11 +23,13 @@ from fov_extrapolation_ros.perception.motion import (
     USUAL_JITTER_RAD,
     Corners,
     Matches,
+    drift_rad,
     loose_prior,
     odometry_prior,
     ray_error_rad,
     values_at,
 )
+from fov_extrapolation_ros.perception.survey import Survey
 from fov_extrapolation_ros.perception.two_view import TwoViews
 
 _CONVINCING = 0.7  # share of the corners that agree; below it, a second opinion is sought
@@ -50,6 +51,7 @@ class Step:
     jitter_rad: float = 0.0  # of the odometry's rotation
     spin_rad_s: np.ndarray = field(default_factory=lambda: np.zeros(3))  # since the last frame
     length_misfit: float = 0.0  # the log of the step's length over what the landmarks say, without its sign
+    drift_rad: float = 0.0  # the error of its turn that `covariance` leaves out
     fault: Fault = Fault.NONE
 
     @property
@@ -77,7 +79,9 @@ class Odometer:
         # A corner on an outline belongs to the nearer side.
         nearer = cv2.dilate(survey.inverse_depth, np.ones((3, 3), np.uint8))
         movable = cv2.dilate(is_movable(survey.labels).view(np.uint8), np.ones((5, 5), np.uint8)).view(bool)
-        guessed, error, may_move = (values_at(each, pixels, self.camera) for each in (nearer, survey.shape_error, movable))
+        guessed, error, may_move = (
+            values_at(each, pixels, self.camera) for each in (nearer, survey.shape_error, movable)
+        )
         self._grey, self.corners = grey, held + Corners(pixels, guessed, error, np.zeros(len(pixels), bool), may_move)
         self._camera_from_keyframe = self._by_odometry = np.eye(4)
         self._depth_m = survey.typical_depth_m
@@ -121,6 +125,10 @@ class Odometer:
         if stands and step.basis == "images":
             self._has_stopped = distance_m(moved) / self._depth_m + angle_rad(moved) > 0.002 * elapsed_ns / 1e9
             step = replace(step, fault=Fault.ODOMETRY_STOPPED)
+        if step.corners:
+            spin_change = step.spin_rad_s - self._keyframe_spin_rad_s
+            drift = drift_rad(step.camera_from_keyframe, measured if step.basis == "odometry" else None, spin_change)
+            step = replace(step, drift_rad=drift)
         self._spin_rad_s = step.spin_rad_s
         if elapsed_ns:
             self._last_step, self._last_step_ns = moved, elapsed_ns
@@ -153,7 +161,9 @@ class Odometer:
         spin = to_rotation_vector(pose @ invert(self._camera_from_keyframe)) / self._elapsed_s
         found = matches.triangulated(solved, ray_error_rad(pose, jitter_rad, spin - self._keyframe_spin_rad_s))
         misfit = abs(median(found.log_ratios)) if len(found.log_ratios) >= FEWEST_CORNERS else 0.0
-        return Step(self.camera, pose, basis, solved.covariance, found.corners, found.surprises, jitter_rad, spin, misfit)
+        return Step(
+            self.camera, pose, basis, solved.covariance, found.corners, found.surprises, jitter_rad, spin, misfit
+        )
 
     def _track_alone(self, grey: np.ndarray, predicted: np.ndarray, guess: Guess) -> Step | None:
         step = self._by_images(self._match(grey, predicted), predicted)

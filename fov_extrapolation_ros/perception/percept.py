@@ -30,3 +30,8 @@ class Percept:
     ground: Ground | None = None
     pose_covariance: np.ndarray = field(default_factory=lambda: np.zeros((6, 6)))
     twist_covariance: np.ndarray = field(default_factory=lambda: np.zeros((6, 6)))
+
+    @property
+    def turn_variance(self) -> float:
+        """rad², of the pose about all three axes."""
+        return float(np.trace(self.pose_covariance[3:, 3:]))

@@ -104,7 +104,7 @@ class Perception:
         start = self._keyframe.survey.world_from_camera
         pose, own = (
             start @ invert(step.camera_from_keyframe),
-            covariance.of_step(step.camera_from_keyframe, step.covariance),
+            covariance.of_step(step.camera_from_keyframe, step.covariance, step.drift_rad),
         )
         uncertainty = covariance.propagated(self._keyframe.covariance, own, pose, pose[:3, 3] - start[:3, 3])
         self._surveyor.tracker.predict(frame.time_ns)
@@ -150,7 +150,9 @@ class Perception:
         motion = invert(pose) @ before.world_from_camera if before else np.eye(4)
         seconds = (frame.time_ns - before.time_ns) / 1e9 if before else 0
         velocity = -np.r_[motion[:3, 3], to_rotation_vector(motion)] / seconds if seconds else np.zeros(6)
-        twist = covariance.of_step(motion, step.covariance) / seconds**2 if seconds else covariance.UNKNOWN
+        twist = (
+            covariance.of_step(motion, step.covariance, step.drift_rad) / seconds**2 if seconds else covariance.UNKNOWN
+        )
         return Percept(
             Observation(
                 frame.stamp_ns, frame.frame_id, frame.time_ns, self._since_ns, frame.camera, scene, pose, frame.pose

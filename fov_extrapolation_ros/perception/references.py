@@ -71,7 +71,9 @@ class References:
         baselines_m, turns = np.linalg.norm(steps[:, :3, 3], axis=1) + 1e-6, np.array([angle_rad(s) for s in steps])
         misfit = np.abs(np.log(baselines_m / self._near_depth_m / _WIDE_BASELINE)) + 3 * turns / grid.least_field_rad
         chosen = [len(kept) - 1, int(misfit[:-1].argmin()) if len(kept) > 1 else 0]
-        errors_rad = np.array([ray_error_rad(steps[n], jitter_rad, own.spin_rad_s - kept[n].spin_rad_s) for n in chosen])
+        errors_rad = np.array(
+            [ray_error_rad(steps[n], jitter_rad, own.spin_rad_s - kept[n].spin_rad_s) for n in chosen]
+        )
         errors_px = np.where(np.arange(2) < len(self._kept), _MATCHING_ERROR_PX + errors_rad * grid.fx / 2, np.inf)
         return Views(
             torch.stack([kept[n].texture for n in chosen]),

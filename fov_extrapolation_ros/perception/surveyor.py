@@ -124,7 +124,9 @@ class Surveyor:
         variance = np.minimum(scale.doubt * prior.error, WORST_ERROR) ** 2
         maps = np.stack([prior.log_inverse_depth + np.float32(scale.offset), variance, prior.may_move])
         colour = to_planes(picture, self._device)
-        return self._filter(colour, grid, world_from_camera, maps, scale.offset_variance, step.jitter_rad, step.spin_rad_s, triangulates)
+        return self._filter(
+            colour, grid, world_from_camera, maps, scale.offset_variance, step.jitter_rad, step.spin_rad_s, triangulates
+        )
 
     def _with_errors(self, maps: DepthMaps, is_measured: np.ndarray) -> tuple[np.ndarray, ...]:
         """Log inverse depth, its error and labels, all free to be changed."""

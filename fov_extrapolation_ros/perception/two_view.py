@@ -52,7 +52,9 @@ def adjust(
 ) -> TwoViews:
     """`rays` and `seen_rays` are the (N, 3) directions of the corners in the first and the second view."""
     pose, information, count = prior.after_from_before, prior.information(), len(rays)
-    depths = np.stack([inverse_depth, inverse_depth, (_TRACKING_NOISE_PX / inverse_depth_error) ** 2, weights], dtype=float)
+    depths = np.stack(
+        [inverse_depth, inverse_depth, (_TRACKING_NOISE_PX / inverse_depth_error) ** 2, weights], dtype=float
+    )
     system, misfit, back = np.empty((6, 7)), np.empty(count), np.empty((count, 6))
     for outlier_px in _OUTLIER_SCALES_PX:
         _linearise(rays, seen_rays, pose, focal_px, outlier_px, depths, system, misfit, back)

@@ -14,6 +14,7 @@ from fov_extrapolation_ros.geometry.views import View
 from fov_extrapolation_ros.geometry.warping import Channel
 from fov_extrapolation_ros.labels import UNKNOWN_LABEL, Source
 from fov_extrapolation_ros.memory.scene import MEAN_TO_SIGMA
+from fov_extrapolation_ros.rendering.drift import colour_error_of_drift
 from fov_extrapolation_ros.rendering.propagation import Warped
 from fov_extrapolation_ros.rendering.render import Rendering
 
@@ -91,6 +92,7 @@ def expected_colour_error(rendering: Rendering) -> tuple[Tensor, Tensor]:
     )
     factors = (_FINE_OVER_CELL_ERROR * warped.mismatch * count / total.clamp(min=1e-6)).clamp(1, 4)
     shortfall = 1 + blended.mean(factors.gather(1, slots).view_as(weights) - 1)
+    shortfall = torch.hypot(shortfall, colour_error_of_drift(blended) / colour_error.clamp(min=_LEAST_COLOUR_ERROR))
     return colour_error * shortfall, shortfall
 
 

@@ -1,6 +1,6 @@
 """The first stage: pose, metric depth, rigid flow and the keyframe memory."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import count
 
@@ -78,9 +78,10 @@ def snapshot_of(
 ) -> Snapshot:
     """Without a pose, nothing that is remembered can be placed."""
     seen = percept.observation
+    present = Keyframe.of(serial, frame, seen.scene, seen.world_from_camera, percept.scale_error)
     return Snapshot(
         frame=frame,
-        present=Keyframe.of(serial, frame, seen.scene, seen.world_from_camera, percept.scale_error),
+        present=replace(present, turn_variance=percept.turn_variance),
         keyframes=() if percept.is_lost else keyframes,
         since_ns=seen.since_ns,
         typical_depth_m=percept.typical_depth_m,
