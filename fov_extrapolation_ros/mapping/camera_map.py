@@ -50,6 +50,8 @@ class CameraMap:
         maps = Maps(working(seen.camera), depth, error, labels, moving, percept.evidence)
         scan = Scan(maps, level_from_camera, self._settings)
         velocity = (self._map_from_level @ level_from_camera)[:2, :3] @ percept.velocity[:3]
-        self.map.leave_behind(self._map_from_level[:2, 3], velocity)
-        self.map.update(scan, self._map_from_level, time_s, time_s - self._scanned_s)
+        self.map.update(scan, self._map_from_level, velocity, time_s, time_s - self._scanned_s)
+        if percept.tracks:
+            map_from_world = invert(self.world_from_map)
+            self.map.forget_trails([track.moved(map_from_world, 0) for track in percept.tracks], time_s)
         self._scanned_s = time_s

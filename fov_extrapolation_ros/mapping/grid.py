@@ -5,7 +5,7 @@ import math
 import cv2
 import numpy as np
 
-from fov_extrapolation_ros.mapping.scan import Points
+from fov_extrapolation_ros.mapping.points import COLUMNS, ERROR_M, LABEL, WEIGHT, Points, X, Y, Z
 from fov_extrapolation_ros.memory.tracks import Track
 
 FREE, OCCUPIED, UNKNOWN = 0, 100, -1
@@ -16,15 +16,15 @@ BEAMS = 360
 def footprint(track: Track, cell_m: float) -> Points:
     """Points that cover the ground under a thing."""
     length, width, height = track.size
-    along, across = np.meshgrid(
-        *(np.linspace(-side / 2, side / 2, 2 + int(1.5 * side / cell_m)) for side in (length, width))
+    along, across = (
+        side * (np.arange(n + 1) / n - 0.5) for side in (length, width) for n in [1 + int(1.5 * side / cell_m)]
     )
     heading = math.atan2(track.velocity[1], track.velocity[0])
-    turn = np.array([[math.cos(heading), -math.sin(heading)], [math.sin(heading), math.cos(heading)], [0, 0]])
-    xyz = turn @ [along.ravel(), across.ravel()] + (track.position + np.array([0, 0, height / 2]))[:, None]
-    return Points(
-        xyz, np.full(along.size, track.error_m), np.ones(along.size), np.full(along.size, track.label, np.uint8)
-    )
+    offsets = ((along + 1j * across[:, None]) * complex(math.cos(heading), math.sin(heading))).ravel()
+    table, (x, y, z) = np.zeros((len(offsets), COLUMNS)), track.position
+    table[:, X], table[:, Y] = x + offsets.real, y + offsets.imag
+    table[:, [Z, ERROR_M, WEIGHT, LABEL]] = z + height / 2, track.error_m, 1, track.label
+    return Points(table)
 
 
 class Grid:
@@ -36,29 +36,32 @@ class Grid:
         self._suspect = np.zeros((cells, cells), np.uint8)
         self._points = Points.none()
 
-    def _indices(self, points: Points) -> tuple[np.ndarray, np.ndarray]:
-        """Which points lie on the grid, and the flat indices of those."""
-        at = np.floor(points.xyz[:2] / self._cell_m).astype(int)
-        inside = ((at >= 0) & (at < self._cells)).all(0)
-        return inside, at[1, inside] * self._cells + at[0, inside]
+    def _one_a_cell(self, points: Points) -> Points:
+        return points.merged(self._cell_m, np.zeros(2, np.int64), self._cells)
+
+    def _where(self, points: Points) -> tuple[np.ndarray, np.ndarray]:
+        columns, rows = points.cells(self._cell_m).clip(0, self._cells - 1)
+        return rows, columns
 
     def occupy(self, points: Points) -> None:
         self._points += points
 
     def suspect(self, points: Points) -> None:
-        self._suspect.ravel()[self._indices(points)[1]] = 1
+        self._suspect[self._where(self._one_a_cell(points))] = 1
 
-    def suspect_around(self, position: np.ndarray, radius_m: float) -> None:
-        column, row = np.clip(position[:2] / self._cell_m, -1e6, 1e6).astype(int).tolist()
-        cv2.circle(self._suspect, (column, row), math.ceil(radius_m / self._cell_m), (1,), -1)
+    def suspect_around(self, track: Track) -> None:
+        """Wherever it may be, to two standard deviations."""
+        column, row = np.clip(track.position[:2] / self._cell_m, -1e6, 1e6).astype(int).tolist()
+        *errors_m, angle_rad = track.error_ellipse
+        axes = [math.ceil((track.size[0] / 2 + 2 * each) / self._cell_m) for each in errors_m]
+        cv2.ellipse(self._suspect, (column, row), axes, math.degrees(angle_rad), 0, 360, (1,), -1)
 
     def finished(self) -> tuple[np.ndarray, Points]:
         """The int8 cells, and one point for each occupied one. Free keeps clear of anything suspect."""
         near = cv2.dilate(self._suspect, np.ones((2 * _MARGIN_CELLS + 1,) * 2, np.uint8))
-        values = (self.free & (near == 0)).view(np.int8) + np.int8(UNKNOWN)
-        inside, indices = self._indices(self._points)
-        values.ravel()[indices] = OCCUPIED
-        return values, self._points[inside][np.unique(indices, return_index=True)[1]]
+        values, points = (self.free & (near == 0)).view(np.int8) + np.int8(UNKNOWN), self._one_a_cell(self._points)
+        values[self._where(points)] = OCCUPIED
+        return values, points
 
 
 def ranges_m(grid: np.ndarray, cell_m: float, grid_from_laser: np.ndarray, span_m: tuple[float, float]) -> np.ndarray:

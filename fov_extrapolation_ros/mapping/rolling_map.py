@@ -1,9 +1,18 @@
 """A square of cells that follows the robot. Its size is fixed, so its cost does not grow with the drive."""
 
+import math
+from collections.abc import Sequence
+
 import cv2
 import numpy as np
+from numba import float64, int64
 
-from fov_extrapolation_ros.mapping.scan import Points, Scan
+from fov_extrapolation_ros.backends.kernels.compiling import filled, given, kernel
+from fov_extrapolation_ros.geometry.poses import invert
+from fov_extrapolation_ros.labels import UNKNOWN_LABEL, is_movable, is_vehicle
+from fov_extrapolation_ros.mapping.points import FIRST_S, LAST_S, WEIGHT, Points, X, Y
+from fov_extrapolation_ros.mapping.scan import NEVER, Scan
+from fov_extrapolation_ros.memory.tracks import Track
 from fov_extrapolation_ros.settings import Settings
 
 # Things beside the robot were last in view far ahead of it, so more is kept than is published.
@@ -11,9 +20,10 @@ _KEPT_SIZES = 1.8
 _WORST_ERROR_CELLS = 12.0
 _LOOK_S = 0.1  # a picture counts as a whole look at the scene when this long has passed since the last
 _ENOUGH, _MOST = 0.2, 4.0  # looks at a cell's worth of surface
+_FAINT = _ENOUGH / 2  # such a mark is not reported, but nothing near it is free
 _KEPT_WHEN_SEEN_THROUGH = 0.5
-_NEVER = -np.inf
 _STANDING_M_S = 0.1
+_TRAIL_S = 2.0  # how far back a track's velocity tells where it was
 
 
 class RollingMap:
@@ -23,92 +33,97 @@ class RollingMap:
         self._settings, self._cell_m = settings, settings.cell_size
         self._cells = 2 * round(_KEPT_SIZES * settings.map_size / self._cell_m / 2)
         self._corner = np.full(2, -self._cells // 2)  # in cells of the map's frame
-        self._free_at = np.full((self._cells, self._cells), _NEVER)
-        self._marks = Points.none()  # their `area_m2` counts looks
+        self._free_at = np.full((self._cells, self._cells), NEVER)
+        self._marks = Points.none()  # their weights count looks
         self.passing = Points.none()  # what moves is reported only while it is seen
 
-    def update(self, scan: Scan, map_from_level: np.ndarray, time_s: float, elapsed_s: float) -> None:
-        self._roll(np.floor(map_from_level[:2, 3] / self._cell_m).astype(int) - self._cells // 2)
-        window, x, y = self._window(scan, map_from_level)
-        is_free, is_doubted = scan.judge_ground(x, y)
-        self._free_at[window][is_free], self._free_at[window][is_doubted] = time_s, _NEVER
+    def update(
+        self, scan: Scan, map_from_level: np.ndarray, velocity: np.ndarray, time_s: float, elapsed_s: float
+    ) -> None:
+        """`velocity` is the camera's, along the map's x and y."""
+        self._roll(map_from_level[:2, 3] / self._cell_m, velocity)
+        level_from_map, first_m = invert(map_from_level), (self._corner + 0.5) * self._cell_m
+        map_from_cell = np.array([[self._cell_m, 0, first_m[0]], [0, self._cell_m, first_m[1]], [0, 0, 0], [0, 0, 1]])
+        scan.judge_ground(self._free_at, level_from_map[:2] @ map_from_cell, time_s)
 
         share, marks = min(elapsed_s / _LOOK_S, 1.0), self._marks
-        kept = np.where(
-            scan.sees_through(marks.moved(np.linalg.inv(map_from_level))), _KEPT_WHEN_SEEN_THROUGH**share, 1
-        )
-        marks = Points(marks.xyz, marks.error_m, marks.area_m2 * kept, marks.labels)
-        marks = self._merged(marks + self._looks(scan.still.moved(map_from_level), share))
-        self._marks = Points(marks.xyz, marks.error_m, marks.area_m2.clip(max=_MOST), marks.labels)[
-            marks.area_m2 > _ENOUGH / 50
-        ]
-        passing = self._looks(scan.moving.moved(map_from_level), 1.0)
-        self.passing = passing[passing.area_m2 > _ENOUGH / 2]
+        marks.weights[scan.sees_through(marks.moved(level_from_map))] *= _KEPT_WHEN_SEEN_THROUGH**share
+        marks = self._merged(marks + self._looks(scan.still.moved(map_from_level), share, time_s))
+        np.minimum(marks.weights, _MOST, out=marks.weights)
+        self._marks = marks[marks.weights > _ENOUGH / 50]
+        passing = self._looks(scan.moving.moved(map_from_level), 1.0, time_s)
+        self.passing = passing[passing.weights > _ENOUGH / 2]
 
-    def leave_behind(self, position_m: np.ndarray, velocity_m_s: np.ndarray) -> None:
-        """A camera that moves on never sees what follows it, so the space that it has passed is not free."""
-        if np.linalg.norm(velocity_m_s) > _STANDING_M_S:
-            x, y = ((np.arange(self._cells) + 0.5 + self._corner[:, None]) * self._cell_m - position_m[:, None]).astype(
-                np.float32
+    def forget_trails(self, tracks: Sequence[Track], time_s: float) -> None:
+        """Fades the marks that a thing left before it was known to move. The tracks are in the map's frame.
+
+        Those are of its kind, and it was there both when they were first and when they were last seen.
+        """
+        table = self._marks.table
+        recent = np.flatnonzero((table[:, FIRST_S] > time_s - _TRAIL_S) & (table[:, WEIGHT] > _FAINT))
+        marks = Points(table[recent])
+        ages_s, labels = time_s - marks.table[:, [FIRST_S, LAST_S]], marks.labels
+        for track in tracks:
+            if (speed := math.hypot(*track.velocity[:2])) < _STANDING_M_S:
+                continue
+            (x, y), (cos, sin) = (
+                (marks.table[:, axis] - track.position[axis] for axis in (X, Y)),
+                track.velocity[:2] / speed,
             )
-            self._free_at[np.float32(velocity_m_s[0]) * x < np.float32(-velocity_m_s[1]) * y[:, None]] = _NEVER
+            margin_m = track.error_m + self._cell_m
+            is_trail = np.abs(y * cos - x * sin) < track.size[1] / 2 + margin_m
+            is_trail &= (np.abs((x * cos + y * sin)[:, None] + speed * ages_s) < track.size[0] / 2 + margin_m).all(1)
+            if track.label != UNKNOWN_LABEL:
+                is_trail &= is_movable(labels) & (is_vehicle(labels) == is_vehicle(track.label))
+            table[recent[is_trail], WEIGHT] = _FAINT
 
     def forget_free_space(self) -> None:
-        self._free_at[:], self.passing = _NEVER, Points.none()
+        self._free_at[:], self.passing = NEVER, Points.none()
 
-    def _roll(self, corner: np.ndarray) -> None:
-        (right, up), self._corner, size = (corner - self._corner).clip(-self._cells, self._cells), corner, self._cells
-        if right or up:
-            old = np.s_[max(up, 0) : size + min(up, 0), max(right, 0) : size + min(right, 0)]
-            new = np.s_[max(-up, 0) : size + min(-up, 0), max(-right, 0) : size + min(-right, 0)]
-            before, self._free_at = self._free_at, np.full_like(self._free_at, _NEVER)
-            self._free_at[new] = before[old]
-
-    def _window(self, scan: Scan, map_from_level: np.ndarray) -> tuple[tuple[slice, slice], np.ndarray, np.ndarray]:
-        """The cells round the camera's view, and their centres in the level frame."""
-        outline = map_from_level[:2, :2] @ scan.outline(self._cells * self._cell_m / 2) + map_from_level[:2, 3:]
-        cells = outline / self._cell_m - self._corner[:, None]
-        (left, bottom), (right, top) = (
-            each.astype(int).clip(0, self._cells) for each in (cells.min(1) - 1, cells.max(1) + 2)
-        )
-        x, y = (
-            ((np.arange(low, high) + corner + 0.5) * self._cell_m - origin).astype(np.float32)
-            for low, high, corner, origin in zip(
-                (left, bottom), (right, top), self._corner, map_from_level[:2, 3], strict=True
-            )
-        )
-        cos, sin = map(float, map_from_level[:2, 0])
-        return np.s_[bottom:top, left:right], cos * x + sin * y[:, None], cos * y[:, None] - sin * x
+    def _roll(self, place: np.ndarray, velocity: np.ndarray) -> None:
+        """About the camera's place, in cells."""
+        corner, before = np.floor(place).astype(int) - self._cells // 2, self._free_at
+        right, up = (corner - self._corner).clip(-self._cells, self._cells)
+        # A camera that moves on never sees what follows it, so the space that it has passed is not free.
+        way = velocity * (math.hypot(*velocity) > _STANDING_M_S)
+        self._corner, self._free_at = corner, np.empty_like(before)
+        _shift(before, right, up, np.array([*way, way @ (corner + 0.5 - place)]), self._free_at)
 
     def _merged(self, points: Points) -> Points:
-        """One point for each cell of the map that has any, with their summed area and the label of the largest."""
-        column, row = np.floor(points.xyz[:2] / self._cell_m).astype(int) - self._corner[:, None]
-        inside = (np.minimum(column, row) >= 0) & (np.maximum(column, row) < self._cells)
-        points, (cells, owner) = points[inside], np.unique((row * self._cells + column)[inside], return_inverse=True)
-        area, *sums = (
-            np.bincount(owner, points.area_m2 * each, len(cells)) for each in (1, points.error_m, *points.xyz)
-        )
-        labels, leads = np.zeros(len(cells), np.uint8), points.area_m2 * np.bincount(owner)[owner] >= 0.99 * area[owner]
-        labels[owner[leads]] = points.labels[leads]
-        return Points(np.array(sums[1:]) / area, sums[0] / area, area, labels)
+        return points.merged(self._cell_m, self._corner, self._cells)
 
-    def _looks(self, points: Points, share: float) -> Points:
+    def _looks(self, points: Points, share: float, time_s: float) -> Points:
         """A cell gains by the surface that stands in it, and less the more that may be misplaced."""
-        cells = self._merged(points[points.error_m < _WORST_ERROR_CELLS * self._cell_m])
-        looks = share * np.minimum(cells.area_m2 / self._cell_m**2, 1) / (1 + (cells.error_m / (4 * self._cell_m)) ** 2)
-        return Points(cells.xyz, cells.error_m, looks, cells.labels)
+        points.weights[points.error_m >= _WORST_ERROR_CELLS * self._cell_m] = 0
+        cells = self._merged(points)
+        misplaced = 1 + (cells.error_m / (4 * self._cell_m)) ** 2
+        cells.weights[:] = share * np.minimum(cells.weights / self._cell_m**2, 1) / misplaced
+        cells.table[:, FIRST_S] = cells.table[:, LAST_S] = time_s
+        return cells
 
     def obstacles(self) -> Points:
-        return self._marks[self._marks.area_m2 >= _ENOUGH] + self.passing
+        return self._marks[self._marks.weights >= _ENOUGH] + self.passing
 
     def suspects(self) -> Points:
         """Also the marks that are too faint to report."""
-        return self._marks[self._marks.area_m2 >= _ENOUGH / 3] + self.passing
+        return self._marks[self._marks.weights >= _ENOUGH / 3] + self.passing
 
     def free_cells(self, map_from_grid: np.ndarray, cells: int, time_s: float) -> np.ndarray:
         """(cells, cells) of a grid whose frame has its origin at the grid's corner."""
         free = self._free_at >= time_s - self._settings.free_timeout
         rotation = map_from_grid[:2, :2]
         shift = map_from_grid[:2, 3] / self._cell_m - self._corner + rotation @ [0.5, 0.5] - 0.5
-        flags = cv2.INTER_NEAREST | cv2.WARP_INVERSE_MAP
-        return np.asarray(cv2.warpAffine(free.view(np.uint8), np.c_[rotation, shift], (cells, cells), flags=flags) > 0)
+        flags, matrix = cv2.INTER_NEAREST | cv2.WARP_INVERSE_MAP, np.column_stack([rotation, shift])
+        return np.asarray(cv2.warpAffine(free.view(np.uint8), matrix, (cells, cells), flags=flags) > 0)
+
+
+@kernel(given(2, float64), int64, int64, given(1, float64), filled(2, float64))
+def _shift(before: np.ndarray, right: int, up: int, ahead: np.ndarray, after: np.ndarray) -> None:
+    """Keeps the cells whose column, row and 1 have no negative product with `ahead`."""
+    for row in range(len(after)):
+        after[row] = NEVER
+        if 0 <= row + up < len(after):
+            source, target = before[row + up, max(right, 0) :], after[row, max(-right, 0) :]
+            first = ahead[0] * max(-right, 0) + ahead[1] * row + ahead[2]
+            for n in range(len(after) - abs(right)):
+                target[n] = source[n] if first + ahead[0] * n >= 0 else NEVER

@@ -3,25 +3,35 @@
 That frame stands on the ground under the camera, with x forward and z up.
 """
 
+import math
 from dataclasses import dataclass
+from typing import Any
 
 import cv2
 import numpy as np
+from numba import boolean, float64, int64, types, uint8
 
+from fov_extrapolation_ros.backends.kernels.compiling import filled, given, inlined, kernel
 from fov_extrapolation_ros.geometry.camera import Camera
-from fov_extrapolation_ros.geometry.ground import edge_rays, rays_of
 from fov_extrapolation_ros.geometry.poses import invert
 from fov_extrapolation_ros.labels import Label, Support
+from fov_extrapolation_ros.mapping.points import COLUMNS, ERROR_M, LABEL, WEIGHT, Points, X, Y, Z
+from fov_extrapolation_ros.perception.detection import patches
 from fov_extrapolation_ros.settings import Settings
 
+NEVER = -np.inf
 _TRUSTED_ERROR, _CREDIBLE_ERROR = 0.27, 0.5
 _BEARINGS = 720  # all round
-_STRETCHED = 0.18  # step in log depth across a pixel
+_STRETCHED = 1.2  # ratio of depths across a pixel
 _SLOPE = 0.015  # by which the ground may rise with range
 _AIR = 0.2  # of the camera's height
 _SMALLEST_PX = 3
 _LEAST_PATCH = 0.004  # of the picture
-_THREE, _FIVE = np.ones((3, 3), np.uint8), np.ones((5, 5), np.uint8)
+_CLEAR, _EXPLAINED = range(2)  # the ranges that are kept for each bearing
+_STILL, _OUTLINE, _MOVING = range(3)
+_SKY, _MEASURED, _MASKED = Label.SKY.value, Support.MEASURED.value, Support.MASKED.value
+_PROJECTION = types.UniTuple(types.UniTuple(float64, 4), 3)  # an array would be counted at each call
+_THREE, _FIVE, _NINE = (np.ones((size, size), np.uint8) for size in (3, 5, 9))
 
 
 @dataclass(frozen=True)
@@ -36,31 +46,6 @@ class Maps:
     evidence: np.ndarray
 
 
-@dataclass(frozen=True)
-class Points:
-    xyz: np.ndarray  # (3, N)
-    error_m: np.ndarray
-    area_m2: np.ndarray  # that each point's pixel covers
-    labels: np.ndarray
-
-    def __getitem__(self, chosen: np.ndarray) -> "Points":
-        at = np.flatnonzero(chosen) if chosen.dtype == bool else chosen
-        return Points(*(each.take(at, -1) for each in vars(self).values()))
-
-    def __add__(self, other: "Points") -> "Points":
-        return Points(
-            *(np.concatenate(pair, -1) for pair in zip(vars(self).values(), vars(other).values(), strict=True))
-        )
-
-    @classmethod
-    def none(cls) -> "Points":
-        return cls(np.zeros((3, 0)), np.zeros(0), np.zeros(0), np.zeros(0, np.uint8))
-
-    def moved(self, after_from_before: np.ndarray) -> "Points":
-        xyz = after_from_before[:3, :3] @ self.xyz + after_from_before[:3, 3:]
-        return Points(xyz, self.error_m, self.area_m2, self.labels)
-
-
 def reach_m(grid: Camera, settings: Settings) -> float:
     """Nothing is free beyond the range at which the lowest obstacle would be too small to measure."""
     return settings.obstacle_min_height * grid.fy / _SMALLEST_PX
@@ -68,89 +53,132 @@ def reach_m(grid: Camera, settings: Settings) -> float:
 
 class Scan:
     def __init__(self, maps: Maps, level_from_camera: np.ndarray, settings: Settings) -> None:
-        self._projection = (maps.camera.matrix @ invert(level_from_camera)[:3]).astype(np.float32)
-        depth, error, camera_m = 1 / maps.inverse_depth, maps.error, float(level_from_camera[2, 3])
-        rays = np.tensordot(level_from_camera[:3, :3].astype(np.float32), rays_of(maps.camera), 1)
-        spread, bearings = np.sqrt(rays[0] ** 2 + rays[1] ** 2), _bearing(rays[0], rays[1])
-        height, range_m = rays[2] * depth + camera_m, spread * depth
-        self._edges = level_from_camera[:3, :3] @ edge_rays(maps.camera)
-        is_measured = maps.evidence == Support.MEASURED
-
-        # A wrong depth lifts the ground, so that is allowed for.
-        lowest = np.maximum(settings.obstacle_min_height, _SLOPE * range_m + 2 * error * (camera_m - height))
-        stands = (height > lowest) & (height < settings.obstacle_max_height) & (maps.labels != Label.SKY)
-        tolerance = np.minimum(settings.obstacle_min_height / 2 + _SLOPE * range_m, camera_m / 4)
-        self._is_ground = is_measured & (np.abs(height) < tolerance) & (error < _TRUSTED_ERROR)
-        # Whatever may stand ends the free space before it.
-        blocks = stands & (error < _CREDIBLE_ERROR)
-        self._clear_m = _nearest(bearings[blocks], (range_m * np.exp(-2 * error))[blocks])
-        self._clear_m = self._clear_m.clip(max=reach_m(maps.camera, settings))
-
-        # What cannot be explained may be as near as the ground at its foot or, if that is out of view, anywhere.
-        _, owners, boxes, _ = cv2.connectedComponentsWithStats((maps.evidence == Support.CONTRADICTED).view(np.uint8))
-        is_broad = boxes[:, cv2.CC_STAT_AREA] > _LEAST_PATCH * depth.size
-        doubted = (owners > 0) & is_broad[owners] & (rays[2] < 0)
-        ground_m = spread[doubted] * camera_m / -rays[2][doubted]
-        goes_on = _has_no_ground_below(maps, level_from_camera)[doubted]
-        self._explained_m = _nearest(bearings[doubted], 0.9 * ground_m * ~goes_on)
-
-        is_stretched = cv2.morphologyEx(np.log(depth), cv2.MORPH_GRADIENT, _THREE) > _STRETCHED
-        kept = stands & (error < _TRUSTED_ERROR) & ~is_stretched
-        xyz = rays[:, kept] * depth[kept] + level_from_camera[:3, 3:]
-        points = Points(xyz, (range_m * error)[kept], (depth[kept] / maps.camera.fx) ** 2, maps.labels[kept])
+        camera, near, self._camera_m = maps.camera, maps.inverse_depth, float(level_from_camera[2, 3])
+        self._projection = tuple(map(tuple, (camera.matrix @ invert(level_from_camera)[:3]).tolist()))
+        doubted = np.zeros(camera.shape, bool)
+        for patch in patches(maps.evidence == Support.CONTRADICTED.value, _LEAST_PATCH):
+            patch.paint(doubted, True)
+        is_stretched = cv2.dilate(near, _THREE) > np.float32(_STRETCHED) * cv2.erode(near, _THREE)
         # The depth of a moving thing's outline runs into the background's.
-        self.still = points[cv2.dilate(maps.moving.view(np.uint8), _FIVE, iterations=2)[kept] == 0]
-        self.moving = points[maps.moving[kept]]
-        self._measured_m, self._air_m = depth * (1 - error) * is_measured, _AIR * camera_m
-        self._nearest_m = cv2.erode(self._measured_m, _FIVE)
+        motion = cv2.dilate(maps.moving.view(np.uint8), _NINE) + maps.moving.view(np.uint8)
 
-    def outline(self, range_m: float) -> np.ndarray:
-        """(2, N) places round the camera and all that it may see of the ground within that range."""
-        ways = self._edges[:2] / np.linalg.norm(self._edges[:2], axis=0).clip(1e-6)
-        return np.c_[range_m * ways, [0, 0]]
+        self._is_ground, self._measured_m = np.empty(camera.shape, bool), np.empty(camera.shape, np.float32)
+        limits_m, points = np.full((2, _BEARINGS), np.inf), np.empty((2, near.size, COLUMNS))
+        counts = np.zeros(2, np.int64)
+        _sort(
+            near, maps.error, maps.labels, maps.evidence, doubted, is_stretched, motion,
+            level_from_camera[:3, :3] @ np.linalg.inv(camera.matrix), self._camera_m, camera.fx,
+            settings.obstacle_min_height, settings.obstacle_max_height,
+            self._is_ground, self._measured_m, limits_m, points, counts,
+        )  # fmt: skip
+        self._limits_m = cv2.erode(limits_m, _FIVE[:1])
+        self._limits_m[_CLEAR] = self._limits_m[_CLEAR].clip(max=reach_m(camera, settings))
+        self.still, self.moving = (Points(each[:count]) for each, count in zip(points, counts, strict=True))
 
-    def _pixels(self, x: np.ndarray, y: np.ndarray, z: np.ndarray | float) -> tuple[np.ndarray, ...]:
-        """Which places are in view, and the rows, columns and depths of those."""
-        u, v, depth = (row[0] * x + row[1] * y + (row[2] * z + row[3]) for row in self._projection)
-        u, v = (each / np.maximum(depth, 1e-3) + 0.5 for each in (u, v))
-        height, width = self._is_ground.shape
-        in_view = (depth > 0) & (u >= 0) & (u < width) & (v >= 0) & (v < height)
-        return in_view, v[in_view].astype(int), u[in_view].astype(int), depth[in_view]
+    def judge_ground(self, free_at: np.ndarray, level_from_cell: np.ndarray, time_s: float) -> None:
+        """Dates the cells that are seen to be free, and withdraws those that may now hold something unexplained.
 
-    def judge_ground(self, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """For places on the ground: which are seen to be free, and which may now hold something unexplained."""
-        range_m, bearings = np.sqrt(x * x + y * y), _bearing(x, y)
-        in_view, rows, columns, _ = self._pixels(x, y, 0.0)
-        is_doubted, is_ground = range_m >= self._explained_m[bearings], np.zeros_like(in_view)
-        is_ground[in_view] = self._is_ground[rows, columns]
-        is_free = is_ground & (range_m < self._clear_m[bearings]) & ~is_doubted
-        # The foot of a plain thing looks like ground, so the camera must also see through the air just above.
-        in_view, rows, columns, depth = self._pixels(x[is_free], y[is_free], self._air_m)
-        in_view[in_view] = self._measured_m[rows, columns] > depth
-        is_free[is_free] = in_view
-        return is_free, is_doubted
+        `level_from_cell` is (2, 3), from a cell's column, row and 1.
+        """
+        maps = self._is_ground, self._measured_m, self._limits_m
+        _judge_ground(free_at, level_from_cell, time_s, self._projection, *maps, _AIR * self._camera_m)
 
     def sees_through(self, marks: Points) -> np.ndarray:
         """Which marks have a measured surface behind them."""
-        in_view, rows, columns, depth = self._pixels(*marks.xyz)
-        in_view[in_view] = self._nearest_m[rows, columns] > depth
-        return in_view
+        is_seen_through = np.empty(len(marks.table), bool)
+        _see_through(marks.table, self._projection, cv2.erode(self._measured_m, _FIVE), is_seen_through)
+        return is_seen_through
 
 
-def _bearing(x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    return np.asarray(((np.arctan2(y, x) + np.pi) * (_BEARINGS / 2 / np.pi)).astype(np.int32) % _BEARINGS)
+@inlined
+def _bearing(x: float, y: float) -> int:
+    return int((math.atan2(y, x) + math.pi) * (_BEARINGS / math.tau)) % _BEARINGS
 
 
-def _nearest(bearings: np.ndarray, ranges_m: np.ndarray) -> np.ndarray:
-    """The least range at each bearing and at those beside it."""
-    nearest = np.full(_BEARINGS, np.inf, np.float32)
-    np.minimum.at(nearest, bearings, ranges_m.astype(np.float32))
-    return cv2.erode(nearest[None], np.ones((1, 5), np.uint8))[0]
+@inlined
+def _times(row: tuple[float, ...], x: float, y: float, z: float) -> float:
+    return row[0] * x + row[1] * y + row[2] * z + row[3]
 
 
-def _has_no_ground_below(maps: Maps, level_from_camera: np.ndarray) -> np.ndarray:
-    """Pixels just above the picture's lower edge or the mask, whichever way up the camera is."""
-    right, down = -3 * level_from_camera[2, :2] / max(float(np.linalg.norm(level_from_camera[2, :2])), 1e-6)
-    shift, flags = np.array([[1, 0, right], [0, 1, down]]), cv2.INTER_NEAREST | cv2.WARP_INVERSE_MAP
-    below = cv2.warpAffine(maps.evidence, shift, maps.camera.shape[::-1], flags=flags, borderValue=(Support.MASKED,))
-    return np.asarray(below == Support.MASKED)
+@inlined
+def _pixel(projection: Any, shape: tuple[int, ...], x: float, y: float, z: float) -> tuple[int, int, float]:
+    """A place's row, column and depth. The depth is +Inf if it is out of view."""
+    depth = _times(projection[2], x, y, z)
+    u, v = _times(projection[0], x, y, z) + depth / 2, _times(projection[1], x, y, z) + depth / 2
+    if 0 <= u < (shape[1] - 1e-6) * depth and 0 <= v < (shape[0] - 1e-6) * depth:
+        return int(v / depth), int(u / depth), depth
+    return 0, 0, np.inf
+
+
+@kernel(
+    given(2), given(2), given(2, uint8), given(2, uint8), given(2, boolean), given(2, boolean), given(2, uint8),
+    given(2, float64), float64, float64, float64, float64,
+    filled(2, boolean), filled(2), filled(2, float64), filled(3, float64), filled(1, int64),
+)  # fmt: skip
+def _sort(
+    inverse_depth: np.ndarray, errors: np.ndarray, labels: np.ndarray, evidence: np.ndarray, doubted: np.ndarray,
+    is_stretched: np.ndarray, motion: np.ndarray, rays: np.ndarray, camera_m: float, focal_px: float,
+    least_m: float, most_m: float,
+    is_ground: np.ndarray, measured_m: np.ndarray, limits_m: np.ndarray, points: np.ndarray, counts: np.ndarray,
+) -> None:  # fmt: skip
+    (rows, columns), step = inverse_depth.shape, -3 / max(math.hypot(rays[2, 0], rays[2, 1]), 1e-12)
+    right, down = round(step * rays[2, 0]), round(step * rays[2, 1])  # three pixels lower, whichever way is up
+    for v in range(rows):
+        for u in range(columns):
+            x, y = rays[0, 0] * u + rays[0, 1] * v + rays[0, 2], rays[1, 0] * u + rays[1, 1] * v + rays[1, 2]
+            z, spread = rays[2, 0] * u + rays[2, 1] * v + rays[2, 2], math.sqrt(x * x + y * y)
+            depth, error, is_measured = 1 / inverse_depth[v, u], errors[v, u], evidence[v, u] == _MEASURED
+            height, range_m = z * depth + camera_m, spread * depth
+            is_level = abs(height) < min(least_m / 2 + _SLOPE * range_m, camera_m / 4)
+            is_ground[v, u] = is_measured and is_level and error < _TRUSTED_ERROR
+            measured_m[v, u] = depth * (1 - error) * is_measured
+            # What cannot be explained may be as near as the ground at its foot or, if that is out of view, anywhere.
+            if doubted[v, u] and z < 0:
+                has_foot = 0 <= v + down < rows and 0 <= u + right < columns
+                has_foot, at = has_foot and evidence[v + down, u + right] != _MASKED, _bearing(x, y)
+                limits_m[_EXPLAINED, at] = min(limits_m[_EXPLAINED, at], 0.9 * spread * camera_m / -z * has_foot)
+            # A wrong depth lifts the ground, so that is allowed for.
+            lowest_m = max(least_m, _SLOPE * range_m + 2 * error * (camera_m - height))
+            if not (lowest_m < height < most_m and labels[v, u] != _SKY and error < _CREDIBLE_ERROR):
+                continue
+            # Whatever may stand ends the free space before it.
+            at = _bearing(x, y)
+            limits_m[_CLEAR, at] = min(limits_m[_CLEAR, at], range_m * math.exp(-2 * error))
+            if error < _TRUSTED_ERROR and not is_stretched[v, u] and motion[v, u] != _OUTLINE:
+                kind = int(motion[v, u] == _MOVING)
+                point = points[kind, counts[kind]]
+                point[:] = 0
+                point[X], point[Y], point[Z], point[LABEL] = x * depth, y * depth, height, labels[v, u]
+                point[ERROR_M], point[WEIGHT] = range_m * error, (depth / focal_px) ** 2
+                counts[kind] += 1
+
+
+@kernel(
+    filled(2, float64), given(2, float64), float64, _PROJECTION, given(2, boolean), given(2), given(2, float64), float64,
+)  # fmt: skip
+def _judge_ground(
+    free_at: np.ndarray, level_from_cell: np.ndarray, time_s: float, projection: Any, is_ground: np.ndarray,
+    measured_m: np.ndarray, limits_m: np.ndarray, air_m: float,
+) -> None:  # fmt: skip
+    for row in range(free_at.shape[0]):
+        for column in range(free_at.shape[1]):
+            x = level_from_cell[0, 0] * column + level_from_cell[0, 1] * row + level_from_cell[0, 2]
+            y = level_from_cell[1, 0] * column + level_from_cell[1, 1] * row + level_from_cell[1, 2]
+            v, u, depth_m = _pixel(projection, is_ground.shape, x, y, 0.0)
+            is_seen = depth_m < np.inf and is_ground[v, u]
+            if not is_seen and free_at[row, column] == NEVER:
+                continue
+            range_m, at = math.sqrt(x * x + y * y), _bearing(x, y)
+            # The foot of a plain thing looks like ground, so the camera must also see through the air just above.
+            v, u, depth_m = _pixel(projection, is_ground.shape, x, y, air_m)
+            if range_m >= limits_m[_EXPLAINED, at]:
+                free_at[row, column] = NEVER
+            elif is_seen and range_m < limits_m[_CLEAR, at] and measured_m[v, u] > depth_m:
+                free_at[row, column] = time_s
+
+
+@kernel(given(2, float64), _PROJECTION, given(2), filled(1, boolean))
+def _see_through(marks: np.ndarray, projection: Any, nearest_m: np.ndarray, result: np.ndarray) -> None:
+    for n in range(len(marks)):
+        v, u, depth_m = _pixel(projection, nearest_m.shape, marks[n, X], marks[n, Y], marks[n, Z])
+        result[n] = nearest_m[v, u] > depth_m

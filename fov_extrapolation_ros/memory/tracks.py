@@ -1,5 +1,6 @@
 """Things that move on their own."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -29,9 +30,15 @@ class Track:
     sprite: Sprite | None = None
 
     @property
+    def error_ellipse(self) -> tuple[float, float, float]:
+        """The largest and the least standard deviation of its place on the ground, and the angle of the largest."""
+        (a, b), (_, d) = self.covariance[:2, :2].tolist()
+        mean, spread = (a + d) / 2, math.hypot((a - d) / 2, b)
+        return math.sqrt(mean + spread), math.sqrt(max(mean - spread, 0)), math.atan2(2 * b, a - d) / 2
+
+    @property
     def error_m(self) -> float:
-        """The standard deviation of its place on the ground, along the least certain way."""
-        return float(np.sqrt(np.linalg.eigvalsh(self.covariance[:2, :2])[-1]))
+        return self.error_ellipse[0]
 
     def moved(self, other_from_world: np.ndarray, seconds: float) -> "Track":
         """In another frame, that much later."""

@@ -12,6 +12,7 @@ from fov_extrapolation_ros.geometry.camera import Camera
 from fov_extrapolation_ros.geometry.ground import Ground, rays_of
 from fov_extrapolation_ros.labels import UNKNOWN_LABEL, is_movable, is_vehicle
 from fov_extrapolation_ros.perception.depth import DepthMaps
+from fov_extrapolation_ros.perception.medians import median
 
 STOPPED, TENTATIVE, CONFIRMED = 1, 2, 3  # the kinds of track that may be expected at a pixel
 _MOVING_UNREST, _UNEXPLAINED_UNREST = 0.57, 0.75
@@ -70,7 +71,7 @@ def _broad(mask: np.ndarray) -> np.ndarray:
     return np.asarray(cv2.morphologyEx(closed, cv2.MORPH_OPEN, _FIVE) > 0)
 
 
-def _patches(mask: np.ndarray, least_share: float) -> Iterator[Patch]:
+def patches(mask: np.ndarray, least_share: float) -> Iterator[Patch]:
     # Tracing outlines is many times faster than labelling every pixel.
     least = least_share * mask.size
     for outline in cv2.findContours(mask.view(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]:
@@ -80,11 +81,6 @@ def _patches(mask: np.ndarray, least_share: float) -> Iterator[Patch]:
             cv2.drawContours(own, [outline], 0, (1,), cv2.FILLED, offset=(-left, -top))
             if np.count_nonzero(own := own.view(bool) & mask[window]) >= least:
                 yield Patch(window, own)
-
-
-def _middle(values: np.ndarray) -> float:
-    """The median, without the overhead of NumPy's, which is most of its cost on a patch."""
-    return float(np.partition(values, len(values) // 2)[len(values) // 2])
 
 
 @dataclass(frozen=True)
@@ -108,13 +104,13 @@ class Detector:
             changed = cv2.erode(changed.view(np.uint8), _THREE) > 0  # the window that finds a change also widens it
             return [
                 self._placed(patch, self._is_changing(patch), patch.of(movable).mean() > 0.2)
-                for patch in _patches(changed, _LEAST_SHARE)
+                for patch in patches(changed, _LEAST_SHARE)
             ]
-        parts = [each for patch in _patches(vehicles, _LEAST_SHARE) for each in self._vehicles(patch)]
-        for patch in _patches(movable & ~vehicles, _LEAST_SHARE):
+        parts = [each for patch in patches(vehicles, _LEAST_SHARE) for each in self._vehicles(patch)]
+        for patch in patches(movable & ~vehicles, _LEAST_SHARE):
             parts.append((patch, 2 * np.count_nonzero(self._moving_part(patch, False)) > np.count_nonzero(patch.mask)))
         found = [self._placed(patch, moves) for patch, moves in parts if moves or patch.of(self.expected).any()]
-        if not (rest := list(_patches(doubted & ~movable, _LEAST_UNLABELLED_SHARE))):
+        if not (rest := list(patches(doubted & ~movable, _LEAST_UNLABELLED_SHARE))):
             return found
         # What a moving thing has just uncovered matches nothing either.
         movers = np.zeros(self.grid.shape, np.uint8)
@@ -136,7 +132,7 @@ class Detector:
             return [(patch, is_moving)]
         whole = np.zeros(self.labels.shape, bool)
         whole[patch.window] = moves
-        return [(part, True) for part in _patches(whole, 2 * _LEAST_SHARE)]
+        return [(part, True) for part in patches(whole, 2 * _LEAST_SHARE)]
 
     def _moving_part(self, patch: Patch, may_be_fast: bool) -> np.ndarray:
         """Within the window. Plain parts follow the textured ones round them."""
@@ -178,7 +174,7 @@ class Detector:
     def _placed(self, patch: Patch, is_moving: bool, is_labelled: bool = True) -> Detection:
         maps, foot, is_guessed = self.maps, self._foot(patch), is_moving or self.is_at_rest or not is_labelled
         values, variances = (maps.expected, maps.expected_variance) if is_guessed else (maps.depth, maps.variance)
-        value, variance = _middle(patch.of(values)), _middle(patch.of(variances)) + _PRIOR_ERROR**2 * is_guessed
+        value, variance = median(patch.of(values)), median(patch.of(variances)) + _PRIOR_ERROR**2 * is_guessed
         if not is_labelled:  # the network has no say about a thing that it has not noticed
             variance = _GUESS_ERROR**2
         has_foot = bool(
@@ -194,7 +190,7 @@ class Detector:
         label = int(np.bincount(labels[is_movable(labels)]).argmax()) if is_labelled else UNKNOWN_LABEL
         shares = np.bincount(patch.of(self.expected), minlength=CONFIRMED + 1) / len(labels)
         is_certain = is_labelled or self.is_at_rest or shares[CONFIRMED] > 0.5
-        relief = maps.expected[patch.window] - _middle(patch.of(maps.expected))
+        relief = maps.expected[patch.window] - median(patch.of(maps.expected))
         relief = relief.clip(-0.1, 0.1) * is_vehicle(label)
         return Detection(
             patch,
@@ -220,7 +216,7 @@ def place(detections: list[Detection], maps: DepthMaps, depth: np.ndarray, error
             if each.has_foot:
                 patch.paint(depth, each.log_inverse_depth)
         elif each.is_moving or each.is_new:
-            relief = patch.of(maps.expected) - _middle(patch.of(maps.expected))
+            relief = patch.of(maps.expected) - median(patch.of(maps.expected))
             placed = each.log_inverse_depth + each.relief[patch.mask]
             # If it does stand still after all, and is nearer, the error must allow for that.
             nearer = np.maximum(patch.of(maps.depth) - placed, 0) * (not each.has_foot)

@@ -9,7 +9,8 @@ from fov_extrapolation_ros.geometry.ground import Ground, edge_rays
 from fov_extrapolation_ros.geometry.poses import flattened, invert, rigid
 from fov_extrapolation_ros.mapping.camera_map import CameraMap
 from fov_extrapolation_ros.mapping.grid import UNKNOWN, Grid, footprint, ranges_m
-from fov_extrapolation_ros.mapping.scan import Points, reach_m
+from fov_extrapolation_ros.mapping.points import Points
+from fov_extrapolation_ros.mapping.scan import reach_m
 from fov_extrapolation_ros.memory.scene import Observation, working
 from fov_extrapolation_ros.memory.tracks import Track
 from fov_extrapolation_ros.perception.percept import Percept
@@ -35,7 +36,7 @@ class Surroundings:
 
     @property
     def obstacles(self) -> np.ndarray:
-        return self.points.xyz.T
+        return self.points.xyz
 
     @property
     def ranges_m(self) -> np.ndarray:
@@ -120,7 +121,7 @@ class PlannerStage:
         tracks = [track.moved(grid_from_world, (time_ns - seen.time_ns) / 1e9) for track in camera.percept.tracks]
         for track in tracks:
             grid.occupy(footprint(track, self._settings.cell_size))
-            grid.suspect_around(track.position, track.size[0] / 2 + 2 * track.error_m)
+            grid.suspect_around(track)
         return tracks
 
 
