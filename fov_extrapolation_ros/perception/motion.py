@@ -9,21 +9,20 @@ import numpy as np
 
 from fov_extrapolation_ros.geometry import tracking
 from fov_extrapolation_ros.geometry.camera import Camera
-from fov_extrapolation_ros.geometry.poses import angle_rad, distance_m, invert
+from fov_extrapolation_ros.geometry.poses import angle_rad, distance_m, from_rotation_vector, invert, rigid
 from fov_extrapolation_ros.perception.medians import median
 from fov_extrapolation_ros.perception.two_view import MotionPrior, TwoViews, adjust, triangulate
 
 FEWEST_CORNERS = 15
-# With odometry the corners' depths are left free, so that they can correct the network's.
-_FREE_DEPTH_ERROR = 10.0
+# Relative errors of a corner's depth. They are wide because all corners share much of them.
+_FREE_DEPTH_ERROR, _RELIEF_ERROR, _OWN_RELIEF_ERROR = 10.0, 0.3, 0.6
+_SIDEWAYS_RAD = 0.002  # of parallax; below it, a step and its mirror image lead to the same solution
 _CORNER_NOISE_PX, _NOISE_PER_TURN = 0.3, 0.015
 USUAL_JITTER_RAD, LEAST_JITTER_RAD = math.radians(0.2), math.radians(0.08)  # of odometry's rotation
 _LANDMARK_ERROR = 0.15
 _SAY_OF_MOVABLE = 0.01
 _MOST_TURN_ERROR = 0.06
 _SHUTTER_S = 0.007  # by which a typical row is exposed before or after its picture's stamp
-_ACROSS = 0.015
-_ALONG = 1e-3
 
 
 @dataclass(frozen=True)
@@ -33,19 +32,19 @@ class Corners:
     error: np.ndarray  # relative
     is_landmark: np.ndarray  # whether that depth was triangulated, not guessed
     may_move: np.ndarray  # by its label
+    by_network: np.ndarray  # the prior's inverse depth at the keyframe, in its own scale
 
     @classmethod
     def none(cls) -> "Corners":
-        return cls(np.zeros((0, 2), np.float32), np.zeros(0), np.zeros(0), np.zeros(0, bool), np.zeros(0, bool))
+        return cls(
+            np.zeros((0, 2), np.float32), np.zeros(0), np.zeros(0), np.zeros(0, bool), np.zeros(0, bool), np.zeros(0)
+        )
 
     def __len__(self) -> int:
         return len(self.pixels)
 
     def __getitem__(self, chosen: np.ndarray) -> "Corners":
         return Corners(*(each[chosen] for each in vars(self).values()))
-
-    def __add__(self, other: "Corners") -> "Corners":
-        return Corners(*map(np.concatenate, zip(vars(self).values(), vars(other).values(), strict=True)))
 
 
 @dataclass(frozen=True)
@@ -74,23 +73,42 @@ class Matches:
     def _rays(self) -> tuple[np.ndarray, np.ndarray]:
         return tracking.to_rays(self.corners.pixels, self.camera), tracking.to_rays(self.found, self.camera)
 
-    def solve(self, prior: MotionPrior, frees_depth: bool) -> TwoViews | None:
-        """None if too few corners agree on any motion."""
+    def with_odometry(self, prior: MotionPrior) -> TwoViews | None:
+        """None if too few corners agree on any motion. Their depths are left free, to correct the network's."""
+        if len(self.corners) < FEWEST_CORNERS:
+            return None
+        solved = self._adjusted(prior, self.corners.inverse_depth, _FREE_DEPTH_ERROR, np.ones(len(self.corners)))
+        return solved if solved.inliers.sum() >= FEWEST_CORNERS else None
+
+    def alone(self, start: np.ndarray, typical_depth_m: float) -> TwoViews | None:
+        """Without odometry. None if too few corners agree on any motion.
+
+        Through a narrow lens, a step sideways looks nearly like the opposite step with a turn, past a scene whose
+        relief is reversed. Depth that was measured by the wrong one would confirm it, so the network's relief decides.
+        """
         corners = self.corners
         if len(corners) < FEWEST_CORNERS:
             return None
-        typical = np.maximum(corners.inverse_depth, median(corners.inverse_depth))
-        error = (
-            _FREE_DEPTH_ERROR * typical
-            if frees_depth
-            else (2 - corners.is_landmark) * corners.error * corners.inverse_depth
-        )
+        # Traffic that goes the same way would pass for a step sideways.
+        weights = np.where(corners.may_move, _SAY_OF_MOVABLE, 1.0)
+        relief = corners.by_network * median(corners.inverse_depth / corners.by_network)
+        right, down, _ = start[:3, 3] * median(relief)
+        mirrored = from_rotation_vector(2 * np.array([-down, right, 0]))[:3, :3] @ start[:3, :3]
+        starts = [start, rigid(mirrored, start[:3, 3] * [-1, -1, 1])][: 1 + (math.hypot(right, down) > _SIDEWAYS_RAD)]
+        tried = (self._adjusted(loose_prior(each, typical_depth_m), relief, _RELIEF_ERROR, weights) for each in starts)
+        prior = loose_prior(min(tried, key=lambda each: each.cost).after_from_before, typical_depth_m)
+        error = np.hypot((2 - corners.is_landmark) * corners.error, _OWN_RELIEF_ERROR)
+        solved = self._adjusted(prior, corners.inverse_depth, error, weights)
+        return solved if solved.inliers.sum() >= FEWEST_CORNERS else None
+
+    def _adjusted(
+        self, prior: MotionPrior, inverse_depth: np.ndarray, error: np.ndarray | float, weights: np.ndarray
+    ) -> TwoViews:
+        """`error` is relative. A far corner gets that of a typical one."""
         # Blur and shear loosen the matches of a fast turn, as a coarser picture would.
         focal_px = 1 / (1 / self.camera.fx + _NOISE_PER_TURN * angle_rad(prior.after_from_before))
-        # Traffic that goes the same way would pass for a step sideways, and later frames would confirm that.
-        weights = np.where(corners.may_move & (not frees_depth), _SAY_OF_MOVABLE, 1.0)
-        solved = adjust(*self._rays, corners.inverse_depth, error, weights, prior, focal_px)
-        return solved if solved.inliers.sum() >= FEWEST_CORNERS else None
+        error = error * np.maximum(inverse_depth, median(inverse_depth))
+        return adjust(*self._rays, inverse_depth, error, weights, prior, focal_px)
 
     def triangulated(self, solved: TwoViews, error_rad: float) -> Triangulation:
         """`error_rad` is `ray_error_rad`'s."""
@@ -107,7 +125,9 @@ class Matches:
         error = np.maximum(np.hypot((1 - share) * known_noise, share * noise) / inverse_depth, 0.03)
         is_telling = solved.inliers & (np.maximum(known, measured) > noise / _LANDMARK_ERROR)
         return Triangulation(
-            Corners(self.found, inverse_depth, error, holds | is_clear, corners.may_move)[solved.inliers],
+            Corners(self.found, inverse_depth, error, holds | is_clear, corners.may_move, corners.by_network)[
+                solved.inliers
+            ],
             np.log(measured.clip(1e-6) / known)[is_telling & corners.is_landmark],
             ((measured - known) / np.hypot(noise, known_noise))[is_telling & ~corners.is_landmark],
         )
@@ -139,8 +159,8 @@ def odometry_prior(
     step_m, turn = distance_m(after_from_before), angle_rad(after_from_before)
     slack = 1 if mount_is_known else 8
     # A camera that sits a few centimetres from where it is said to swings sideways in a turn.
-    across_m = 1e-4 + slack * (_ACROSS * step_m + 0.01 * turn)
-    return MotionPrior(after_from_before, jitter_rad / 2 + 0.004 * slack**2 * turn, 1e-4 + _ALONG * step_m, across_m)
+    across_m = 1e-4 + slack * (0.015 * step_m + 0.01 * turn)
+    return MotionPrior(after_from_before, jitter_rad / 2 + 0.004 * slack**2 * turn, 1e-4 + 1e-3 * step_m, across_m)
 
 
 def loose_prior(guess: np.ndarray, typical_depth_m: float) -> MotionPrior:
@@ -151,6 +171,11 @@ def values_at(maps: np.ndarray, pixels: np.ndarray, camera: Camera) -> np.ndarra
     """An (H, W) map of any size with the camera's field of view, at (N, 2) of the camera's pixels."""
     columns, rows = ((pixels + 0.5) / camera.shape[::-1] * maps.shape[::-1]).astype(int).T
     return np.asarray(maps[rows, columns])
+
+
+def nearest_at(inverse_depth: np.ndarray, pixels: np.ndarray, camera: Camera) -> np.ndarray:
+    """As `values_at`. A corner on an outline belongs to the nearer side."""
+    return values_at(cv2.dilate(inverse_depth, np.ones((3, 3), np.uint8)), pixels, camera)
 
 
 def to_grey(bgr: np.ndarray) -> np.ndarray:

@@ -7,14 +7,12 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
-import cv2
 import numpy as np
 
 from fov_extrapolation_ros.geometry import tracking
 from fov_extrapolation_ros.geometry.camera import Camera
 from fov_extrapolation_ros.geometry.poses import angle_rad, distance_m, interpolate, invert, rigid, to_rotation_vector
 from fov_extrapolation_ros.inputs.frames import RobotPose
-from fov_extrapolation_ros.labels import is_movable
 from fov_extrapolation_ros.perception.health import Fault
 from fov_extrapolation_ros.perception.medians import median
 from fov_extrapolation_ros.perception.motion import (
@@ -25,10 +23,12 @@ from fov_extrapolation_ros.perception.motion import (
     Matches,
     drift_rad,
     loose_prior,
+    nearest_at,
     odometry_prior,
     ray_error_rad,
     values_at,
 )
+from fov_extrapolation_ros.perception.prior import Prior
 from fov_extrapolation_ros.perception.survey import Survey
 from fov_extrapolation_ros.perception.two_view import TwoViews
 
@@ -69,20 +69,25 @@ class Odometer:
         self.corners, self._jitter_rad = Corners.none(), USUAL_JITTER_RAD
         self._elapsed_s, self._spin_rad_s = math.inf, np.zeros(3)
 
-    def renew(self, grey: np.ndarray, held: Corners, survey: Survey) -> None:
+    def renew(self, grey: np.ndarray, held: Corners, survey: Survey, prior: Prior) -> None:
         """Makes this frame the keyframe. New corners get its survey's depth."""
         # How far the images had to turn the odometry tells how good it is.
         if correction := angle_rad(self._camera_from_keyframe @ invert(self._by_odometry)):
             self._jitter_rad += 0.15 * (min(correction, 0.03) / 1.5 - self._jitter_rad)
         held = held[held.is_landmark & values_at(survey.is_trackable, held.pixels, self.camera)]
         pixels = tracking.find_corners(grey, survey.is_trackable, held.pixels)
-        # A corner on an outline belongs to the nearer side.
-        nearer = cv2.dilate(survey.inverse_depth, np.ones((3, 3), np.uint8))
-        movable = cv2.dilate(is_movable(survey.labels).view(np.uint8), np.ones((5, 5), np.uint8)).view(bool)
-        guessed, error, may_move = (
-            values_at(each, pixels, self.camera) for each in (nearer, survey.shape_error, movable)
+        everywhere = np.concatenate([held.pixels, pixels])
+        self._grey, self.corners = (
+            grey,
+            Corners(
+                everywhere,
+                np.concatenate([held.inverse_depth, nearest_at(survey.inverse_depth, pixels, self.camera)]),
+                np.concatenate([held.error, values_at(survey.shape_error, pixels, self.camera)]),
+                np.arange(len(everywhere)) < len(held),
+                values_at(prior.may_move, everywhere, self.camera),
+                np.exp(nearest_at(prior.log_inverse_depth, everywhere, self.camera)),
+            ),
         )
-        self._grey, self.corners = grey, held + Corners(pixels, guessed, error, np.zeros(len(pixels), bool), may_move)
         self._camera_from_keyframe = self._by_odometry = np.eye(4)
         self._depth_m = survey.typical_depth_m
         self._has_coasted, self._keyframe_spin_rad_s = False, self._spin_rad_s
@@ -148,7 +153,7 @@ class Odometer:
         )
 
     def _by_images(self, matches: Matches, start: np.ndarray) -> Step | None:
-        return self._step(matches, matches.solve(loose_prior(start, self._depth_m), frees_depth=False), "images")
+        return self._step(matches, matches.alone(start, self._depth_m), "images")
 
     def _match(self, grey: np.ndarray, start: np.ndarray) -> Matches:
         return Matches.of(self._grey, grey, self.corners, self.camera, start)
@@ -177,7 +182,7 @@ class Odometer:
         """By the odometry, unless the images alone explain the corners clearly better."""
         matches = self._match(grey, measured)
         prior = odometry_prior(measured, mount_is_known, max(self._jitter_rad, LEAST_JITTER_RAD))
-        step = self._step(matches, matches.solve(prior, frees_depth=True), "odometry")
+        step = self._step(matches, matches.with_odometry(prior), "odometry")
         slips, is_sudden = step is not None and step.length_misfit > _SLIP, self._differ(measured, predicted)
         if not slips and _agreeing(step) >= _CONVINCING * len(self.corners if is_sudden else matches.corners):
             return step

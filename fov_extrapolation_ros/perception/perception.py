@@ -130,7 +130,7 @@ class Perception:
 
     def _keep(self, frame: Frame, grey: np.ndarray, step: Step, uncertainty: np.ndarray) -> None:
         survey = self._survey
-        self._odometer.renew(grey, step.corners, survey)
+        self._odometer.renew(grey, step.corners, survey, self._surveyor.last_prior)
         self._surveyor.keep(survey)
         self._keyframe = _Keyframe(frame.bgr, survey, uncertainty)
 

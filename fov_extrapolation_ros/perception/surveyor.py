@@ -18,7 +18,7 @@ from fov_extrapolation_ros.perception.depth import DepthFilter, DepthMaps
 from fov_extrapolation_ros.perception.detection import CONFIRMED, Detector, place, unexplained
 from fov_extrapolation_ros.perception.ground import follow_ground, told_height
 from fov_extrapolation_ros.perception.medians import quantile
-from fov_extrapolation_ros.perception.motion import to_grey, values_at
+from fov_extrapolation_ros.perception.motion import nearest_at, to_grey
 from fov_extrapolation_ros.perception.odometer import Step
 from fov_extrapolation_ros.perception.prior import FlatWorld, Networks, Prior, roll_of
 from fov_extrapolation_ros.perception.scale import ScaleEstimate
@@ -42,9 +42,13 @@ class Surveyor:
         self._filter = DepthFilter(backend)
         self.reset()
 
+    @property
+    def last_prior(self) -> Prior:
+        return self._prior
+
     def reset(self) -> None:
         self._last: Survey | None = None
-        self._last_prior: LastPrior | None = None
+        self._to_carry: LastPrior | None = None
         self.check = SelfCheck()
         self._filter.reset()
 
@@ -55,7 +59,7 @@ class Surveyor:
         grid, last = working(frame.camera), self._last
         small = cv2.resize(picture, grid.shape[::-1], interpolation=cv2.INTER_AREA)
         grey = to_grey(small)
-        carried = self._last_prior and self._last_prior.carried_to(grey, world_from_camera, frame.time_ns)
+        carried = self._to_carry and self._to_carry.carried_to(grey, world_from_camera, frame.time_ns)
         self._prior = prior = carried or self._new_prior(frame, picture)
         from_last = invert(world_from_camera) @ last.world_from_camera if last else np.eye(4)
         shift_rad = angle_rad(from_last) + distance_m(from_last) / last.typical_depth_m if last else 0.0
@@ -102,9 +106,9 @@ class Surveyor:
             self.scale.error if self.scale.is_known else WORST_ERROR, source, typical_m, near_m,
         )  # fmt: skip
         if is_leaving(moving & (expected == CONFIRMED)):
-            self._last_prior = None
+            self._to_carry = None
         elif not carried and self._settings.networks:
-            self._last_prior = LastPrior(prior, grey, self._last)
+            self._to_carry = LastPrior(prior, grey, self._last)
         return self._last
 
     def _new_prior(self, frame: Frame, picture: np.ndarray) -> Prior:
@@ -118,8 +122,7 @@ class Surveyor:
     ) -> DepthMaps:
         prior, scale = self._prior, self.scale
         landmarks = step.corners[step.corners.is_landmark & (step.corners.error < _MEASURED_ERROR)]
-        # A corner on an outline belongs to the nearer side.
-        guessed = values_at(cv2.dilate(prior.log_inverse_depth, _THREE), landmarks.pixels, step.camera)
+        guessed = nearest_at(prior.log_inverse_depth, landmarks.pixels, step.camera)
         scale.fit_corners(np.log(landmarks.inverse_depth) - guessed)
         variance = np.minimum(scale.doubt * prior.error, WORST_ERROR) ** 2
         maps = np.stack([prior.log_inverse_depth + np.float32(scale.offset), variance, prior.may_move])
@@ -171,7 +174,7 @@ class Surveyor:
         self._filter.stretch(factor)
         self._last = survey.stretched(factor)
         if abs(math.log(factor)) > 0.05:
-            self._last_prior = None
+            self._to_carry = None
         return factor
 
 

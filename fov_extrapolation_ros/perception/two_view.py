@@ -39,6 +39,7 @@ class TwoViews:
     after_from_before: np.ndarray
     covariance: np.ndarray  # (6, 6), of its rotation then its translation
     inliers: np.ndarray
+    cost: float  # robust, by which solutions from different starts compare
 
 
 def adjust(
@@ -68,7 +69,8 @@ def adjust(
         step = -cv2.solve(hessian, information @ away + system[:, 6])[1].ravel()
         depths[0] = np.maximum(depths[0] - back @ step, 0)
         pose = rigid(cv2.Rodrigues(step[:3])[0] @ pose[:3, :3], pose[:3, 3] + step[3:])
-    return TwoViews(pose, np.linalg.inv(hessian), misfit < _INLIER_PX**2)
+    cost = float(weights @ np.log1p(misfit / _INLIER_PX**2))
+    return TwoViews(pose, np.linalg.inv(hessian), misfit < _INLIER_PX**2, cost)
 
 
 @kernel(*[given(2, float64)] * 3, float64, float64, *[filled(2, float64)] * 2, filled(1, float64), filled(2, float64))
