@@ -40,7 +40,7 @@ setup(
         "zstandard",
     ],
     extras_require={
-        "test": ["hypothesis", "pytest"],
+        "test": ["hypothesis", "pytest", "pytest-xdist"],
         "train": ["accelerate>=1.0", "huggingface_hub", "matplotlib", "torchmetrics>=1.4", "transformers>=4.45"],
         # timm needs torchvision, which many robots cannot install.
         "fid": ["timm"],

@@ -21,7 +21,8 @@ from fov_extrapolation_ros.stages.planner import PlannerStage, Surroundings
 from fov_extrapolation_ros.stages.stereo_view import StereoView, StereoViewStage
 
 Used = TypeVar("Used")
-THREADS = ("depth_pose",), ("aggregator",), ("stereo_view", "planner")  # the stages that each runs in a stream
+# The stages of each thread in a stream. They are about equal halves, and a third thread would only wait for the GIL.
+THREADS = ("depth_pose", "stereo_view", "planner"), ("aggregator",)
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,13 @@ def pytest_report_header():
     return [f'left out, since it needs pip install ".[train]": {name}' for name in collect_ignore]
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A file's tests share their fixtures. No two tests of ROS run at once, so they cannot hear each other."""
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group("ros" if item.path.parent.name == "ros" else item.path.stem))
+
+
 @pytest.fixture(autouse=True)
 def audible_logs():
     """Importing ROS's launch stops every later logger from reaching caplog."""

@@ -29,6 +29,7 @@ class _Timed:
     """Results are computed when they are read, so a stage's time includes making `run`'s default messages."""
 
     def __init__(self, settings: Settings) -> None:
+        share_cores(len(THREADS))  # as `run` does
         self._pipeline, self._maker = Pipeline(settings), OutputMaker(BagBuilder(), settings.world_frame)
         self.milliseconds: dict[str, list[float]] = defaultdict(list)
 
@@ -73,7 +74,6 @@ def compare_backends(settings: Settings, frames: int, rows: int) -> Table:
     if device.type == "cuda":
         memory["peak_gpu_mb"] = torch.cuda.max_memory_allocated(device) // 2**20
     runs.clear()
-    share_cores(len(THREADS))
     periods = _Timed(settings).overlapped(drive())[warm_up - 1 :]
     table["stages overlapped"] = {"auto_mean_ms": round(float(np.mean(periods)), 1)}
     return dict(table) | {"memory of both": memory, "hardware": hardware(device)}
