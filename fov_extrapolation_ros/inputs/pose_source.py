@@ -1,6 +1,8 @@
 """The robot's pose at an image's time: from odometry if there is any, else from TF."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,7 @@ from fov_extrapolation_ros.inputs.transforms import LATE_NS, PoseTrack, Transfor
 
 _REACH_NS = 50 * 10**6  # how far a pose is carried past its last sample
 _SILENCE_NS = 10**9  # after which a source is no longer waited for
+_Mounts = Callable[[str], np.ndarray | None]  # of the camera, on the base that is named
 
 
 class PoseSource:
@@ -60,11 +63,14 @@ class PoseSource:
     def located(self, raw: RawFrame) -> RawFrame:
         """The frame with its pose, its mount and its axes."""
         time_ns, camera = raw.time_ns, raw.frame_id
-        pose, self.description = self._find(time_ns, camera)
-        return replace(raw, pose=pose, mount=self._ground_mount(time_ns, camera), body_axes=self.has_body_axes(camera))
+        body_axes = self.has_body_axes(camera)
+        mount_on = cache(partial(self._mount, camera, body_axes, time_ns))  # each look-up in TF is slow
+        pose, self.description = self._find(time_ns, camera, mount_on)
+        return replace(raw, pose=pose, mount=self._ground_mount(camera, mount_on), body_axes=body_axes)
 
     def at(self, time_ns: int, camera_frame: str) -> RobotPose | None:
-        return self._find(time_ns, camera_frame)[0]
+        mount_on = partial(self._mount, camera_frame, self.has_body_axes(camera_frame), time_ns)
+        return self._find(time_ns, camera_frame, mount_on)[0]
 
     def has_body_axes(self, camera_frame: str) -> bool:
         for base in (self._base(camera_frame), self._odometry_child):
@@ -78,13 +84,13 @@ class PoseSource:
             or optical_child(camera_frame) in self._transforms.parents()
         )
 
-    def _find(self, time_ns: int, camera_frame: str) -> tuple[RobotPose | None, str]:
+    def _find(self, time_ns: int, camera_frame: str, mount_on: _Mounts) -> tuple[RobotPose | None, str]:
         if (odom_from_child := self._odometry.at(time_ns, _REACH_NS)) is not None:
             odom, base = self._odometry_parent, self._named_base or self._odometry_child
             # A child that TF does not join to the named base is taken to be that base.
             child_from_base = self._near(self._odometry_child, base, time_ns)
             odom_from_base = odom_from_child if child_from_base is None else odom_from_child @ child_from_base
-            if (mount := self._mount(base, camera_frame, time_ns)) is None:
+            if (mount := mount_on(base)) is None:
                 assumed = f"odometry; no TF from {base} to {camera_frame}, so a forward camera is assumed"
                 return RobotPose(odom, base, odom_from_base, BODY_FROM_OPTICAL, mount_is_known=False), assumed
             return RobotPose(odom, base, odom_from_base, mount), "odometry"
@@ -92,7 +98,7 @@ class PoseSource:
         latest = self._transforms.lookup(fixed, camera_frame, None)
         # A tree of fixed links alone says nothing about motion.
         if latest and latest[0]:
-            fixed_from_base, mount = self._near(fixed, base, time_ns), self._mount(base, camera_frame, time_ns)
+            fixed_from_base, mount = self._near(fixed, base, time_ns), mount_on(base)
             if fixed_from_base is not None and mount is not None:
                 return RobotPose(fixed, base, fixed_from_base, mount), f"TF from {fixed}"
         named = ", ".join(filter(None, (self._named_odom, self._named_base)))
@@ -107,16 +113,16 @@ class PoseSource:
         """Empty if TF has none above the camera."""
         return self._named_base or next(filter(is_base, chain_to_root(self._transforms.parents(), camera_frame)), "")
 
-    def _mount(self, base: str, camera_frame: str, time_ns: int) -> np.ndarray | None:
+    def _mount(self, camera_frame: str, body_axes: bool, time_ns: int, base: str) -> np.ndarray | None:
         """base_from_camera, with optical axes."""
         mount = self._near(base, camera_frame, time_ns)
-        return mount @ BODY_FROM_OPTICAL if mount is not None and self.has_body_axes(camera_frame) else mount
+        return mount @ BODY_FROM_OPTICAL if mount is not None and body_axes else mount
 
-    def _ground_mount(self, time_ns: int, camera_frame: str) -> np.ndarray | None:
+    def _ground_mount(self, camera_frame: str, mount_on: _Mounts) -> np.ndarray | None:
         """From the base's footprint if there is one, since that lies on the ground."""
         base = self._base(camera_frame) or self._odometry_child
         candidates = (frame for frame in (footprint_of(base), base) if frame not in ("", camera_frame))
-        mounts = (self._mount(frame, camera_frame, time_ns) for frame in candidates)
+        mounts = (mount_on(frame) for frame in candidates)
         return next((mount for mount in mounts if mount is not None), None)
 
     def _near(self, target: str, source: str, time_ns: int) -> np.ndarray | None:

@@ -1,11 +1,11 @@
 """Poses over time, and the tree that they form in a bag's TF."""
 
+import math
 from bisect import bisect_left
 from collections.abc import Iterable
 from typing import Any, Protocol
 
 import numpy as np
-from scipy.spatial.transform import Rotation
 
 from fov_extrapolation_ros.geometry.poses import interpolate, invert, rigid
 
@@ -25,10 +25,20 @@ def stamp_ns(message: Any) -> int:
 
 def matrix_of(position: Any, orientation: Any) -> np.ndarray | None:
     """From a message's vector and quaternion. None if they hold NaN or no rotation."""
-    values = np.array([position.x, position.y, position.z, orientation.x, orientation.y, orientation.z, orientation.w])
-    if not np.isfinite(values).all() or not values[3:].any():
+    # SciPy's conversion is slow, and odometry may come at 200 Hz.
+    quaternion, shift = (
+        (orientation.x, orientation.y, orientation.z, orientation.w),
+        (position.x, position.y, position.z),
+    )
+    if not (0 < (length := math.hypot(*quaternion)) < math.inf and all(map(math.isfinite, shift))):
         return None
-    return rigid(Rotation.from_quat(values[3:]).as_matrix(), values[:3])
+    x, y, z, w = (each / length for each in quaternion)
+    rotation = [
+        [1 - 2 * (y * y + z * z), 2 * (x * y - z * w), 2 * (x * z + y * w)],
+        [2 * (x * y + z * w), 1 - 2 * (x * x + z * z), 2 * (y * z - x * w)],
+        [2 * (x * z - y * w), 2 * (y * z + x * w), 1 - 2 * (x * x + y * y)],
+    ]
+    return rigid(rotation, shift)
 
 
 def chain_to_root(parents: dict[str, str], frame: str) -> list[str]:
@@ -61,6 +71,8 @@ class PoseTrack:
             return self._poses[0]
         after = min(max(bisect_left(self.stamps, stamp), 1), len(self.stamps) - 1)
         start, end = self.stamps[after - 1 : after + 1]
+        if stamp == end:
+            return self._poses[after]
         if end - start > _LONGEST_GAP_NS:  # the source was silent, and anything may have happened
             near = [n for n in (after - 1, after) if abs(self.stamps[n] - stamp) <= reach_ns]
             return self._poses[near[0]] if near else None

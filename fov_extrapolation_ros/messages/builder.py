@@ -1,6 +1,8 @@
 """Standard messages, built the same way for rclpy and for bag files."""
 
+import math
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -55,14 +57,15 @@ class Builder(ABC):
             roi=self.region(),
         )
 
-    def _xyz(self, kind: str, values: np.ndarray) -> Any:
+    def _xyz(self, kind: str, values: Iterable[float]) -> Any:
         return self.make(f"geometry_msgs/{kind}", **dict(zip("xyzw", map(float, values), strict=False)))
 
     def _quaternion(self, pose: np.ndarray) -> Any:
         # SciPy's conversion is slow, and coordinates hold a pose for each keyframe.
-        half_turn = to_rotation_vector(pose) / 2
-        angle = np.linalg.norm(half_turn)
-        return self._xyz("Quaternion", np.append(half_turn * np.sinc(angle / np.pi), np.cos(angle)))
+        turn = to_rotation_vector(pose).tolist()
+        angle = math.hypot(*turn)
+        scale = math.sin(angle / 2) / angle if angle else 0
+        return self._xyz("Quaternion", [*(scale * each for each in turn), math.cos(angle / 2)])
 
     def transform(self, pose: np.ndarray) -> Any:
         shift = self._xyz("Vector3", pose[:3, 3])

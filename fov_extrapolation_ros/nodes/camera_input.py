@@ -35,6 +35,7 @@ class CameraInput:
         self._now_ns, self._prepare, self._frames, self._pass_on = node.now_ns, prepare, frames, on_image
         self._timeline, self._decode, self._bars = Timeline(), Decoder(unpack), Bars()
         self._calibrations: dict[tuple[int, int], Calibration] = {}  # by the image size that each is for
+        self._info: tuple[Any, ...] = ()
         self._heard_images = self._heard_infos = 0
         self.late, self.lost_share = 0, 0.0
         self.images = MatchedSubscription(node, "image", IMAGE_TYPES, self._on_image, qos.STREAM_DEPTH)
@@ -49,7 +50,9 @@ class CameraInput:
             self._pass_on(Arrival(image, time_ns, order is Order.JUMPED_BACK))
 
     def _on_info(self, info: Any) -> None:
-        if calibration := from_camera_info(info, self.images.topic):
+        numbers = (bytes(each) for each in (info.k, info.d, info.r, info.p))
+        before, self._info = self._info, (info.width, info.height, info.distortion_model, info.roi, *numbers)
+        if self._info != before and (calibration := from_camera_info(info, self.images.topic)):
             shape = calibration.rectified.shape
             # The one before is kept for images of the old size that are still on their way.
             older = [pair for pair in self._calibrations.items() if pair[0] != shape][-1:]

@@ -21,6 +21,7 @@ from fov_extrapolation_ros.nodes.subscriptions import MatchedSubscription
 from fov_extrapolation_ros.settings import Settings
 
 _FIRST_REFRESH_S, _REFRESH_S = 0.05, 0.5
+_LOADER = yaml.CBaseLoader if yaml.__with_libyaml__ else yaml.BaseLoader
 
 
 class LiveTransforms:
@@ -35,7 +36,7 @@ class LiveTransforms:
         if time.monotonic() - self._refreshed_s < if_older_s:
             return
         self._refreshed_s = time.monotonic()
-        frames = yaml.load(self.buffer.all_frames_as_yaml(), yaml.BaseLoader) or {}
+        frames = yaml.load(self.buffer.all_frames_as_yaml(), _LOADER) or {}
         self._parents = {frame: facts["parent"] for frame, facts in frames.items()}
 
     def clear(self) -> None:

@@ -67,7 +67,8 @@ class StageNode(GuardedNode):
         self._diagnostics = self.create_publisher(DiagnosticArray, "/diagnostics", qos.stream())
         # Steady, so that a node still speaks while simulated time stands still.
         steady = Clock(clock_type=ClockType.STEADY_TIME)
-        self.create_timer(0.2, self._match_inputs, clock=steady)
+        self._matching = self.create_timer(0.2, self._match_inputs, clock=steady)
+        self._matching.cancel()  # until there are inputs, as every wake-up holds up the workers
         self.create_timer(1.0, self._report, clock=steady)
 
     def load(self) -> None:
@@ -91,6 +92,7 @@ class StageNode(GuardedNode):
     def listen(self) -> None:
         self.camera = CameraInput(self, self._prepare, self._optical_frames, self._image_came)
         self.inputs += [self.camera.images, self.camera.infos]
+        self._matching.reset()
 
     def stop_listening(self) -> None:
         while self.inputs:
