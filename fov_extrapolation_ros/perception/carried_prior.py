@@ -8,15 +8,18 @@ from dataclasses import dataclass, replace
 import cv2
 import numpy as np
 
-from fov_extrapolation_ros.geometry.poses import distance_m, invert
+from fov_extrapolation_ros.geometry.poses import angle_rad, distance_m, invert
+from fov_extrapolation_ros.labels import Support
 from fov_extrapolation_ros.perception.prior import Prior
 from fov_extrapolation_ros.perception.survey import Survey, read, traced_back
 
 _LONGEST_S = 0.55
 _FARTHEST = 0.6  # of the near depth, travelled
-_MOST_UNSEEN, _MOST_CHANGED = 0.15, 0.02  # shares of the picture
+_MOST_UNSEEN = 0.15  # of the picture
 _RIM, _MOST_LEAVING = 0.1, 0.002  # shares of the picture's width and area
-_CHANGE = 25  # grey levels
+# At rest and after some motion, which makes the warp less exact: the radians by which near things shift, the grey
+# levels that count as a change, and the share of the picture that may change.
+_SHIFTS_RAD, _CHANGES, _MOST_CHANGED = (0, 0.08), (12, 25), (0.003, 0.02)
 _UNSEEN_ERROR = 0.3
 
 
@@ -30,7 +33,8 @@ class LastPrior:
         """None if it is too old, or if too much has come into view or changed."""
         prior, survey = self.prior, self.survey
         step = invert(survey.world_from_camera) @ world_from_camera
-        if (time_ns - survey.time_ns) / 1e9 / _LONGEST_S + distance_m(step) / survey.near_depth_m / _FARTHEST > 1:
+        travel = distance_m(step) / survey.near_depth_m
+        if (time_ns - survey.time_ns) / 1e9 / _LONGEST_S + travel / _FARTHEST > 1:
             return None
         # What moves is first taken to keep its place in the picture, as most traffic nearly does.
         places, zoom = traced_back(survey.grid, survey.inverse_depth * ~survey.moving, step)
@@ -42,8 +46,10 @@ class LastPrior:
         if survey.moving.any():
             places += 2 * cv2.resize(_optical_flow(now, expected), grey.shape[::-1])
             expected = cv2.pyrDown(read(self.grey, places, is_smooth=True))
-        has_changed = cv2.absdiff(cv2.pyrDown(now), cv2.pyrDown(expected)) > _CHANGE
-        if np.count_nonzero(has_changed > is_unseen[::4, ::4]) > _MOST_CHANGED * has_changed.size:
+        change, most = (np.interp(travel + angle_rad(step), _SHIFTS_RAD, each) for each in (_CHANGES, _MOST_CHANGED))
+        has_changed = cv2.absdiff(cv2.pyrDown(now), cv2.pyrDown(expected)) > change
+        is_ignored = is_unseen[::4, ::4] | (survey.evidence[::4, ::4] == Support.MASKED)
+        if np.count_nonzero(has_changed & ~is_ignored) > most * has_changed.size:
             return None
         return replace(
             prior,
@@ -65,5 +71,7 @@ def is_leaving(tracked: np.ndarray) -> bool:
 def _optical_flow(start: np.ndarray, end: np.ndarray) -> np.ndarray:
     search = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_ULTRAFAST)
     search.setFinestScale(0)
-    search.setGradientDescentIterations(6)
+    search.setPatchSize(4)  # a person is hardly wider
+    search.setPatchStride(3)
+    search.setGradientDescentIterations(8)
     return search.calc(start, end, None)  # type: ignore[call-overload]

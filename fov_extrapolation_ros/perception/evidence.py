@@ -52,7 +52,7 @@ def _contrast(detail: Tensor, usual: Tensor) -> Maps:
 
 
 def texture(ops: Operations, grey: Tensor) -> Tensor:
-    """(2, H, W): local contrast, which a change of exposure leaves alone, and what a wrong match of each pixel costs."""
+    """(2, H, W): local contrast, which exposure leaves alone, and what a wrong match of each pixel costs."""
     detail = grey - ops.box_blur(grey, 3)
     return ops.pointwise(_contrast, detail, ops.box_blur(detail.abs(), 3))
 
@@ -89,7 +89,7 @@ def measure(
     ops: Operations, own: Tensor, views: Tensor, mappings: Tensor, pose_errors_px: Tensor,
     guess: Tensor, sigma: Tensor, hypotheses: int,
 ) -> tuple[Evidence, Tensor]:  # fmt: skip
-    """What (V, H, W) earlier textures say of the depth of the `own` one, and how badly the best depth explains each pixel.
+    """What (V, H, W) earlier textures say of this one's depth, and how badly the best depth explains each pixel.
 
     That mismatch is about 1 for a wrong match. An empty slot among the views has an infinite pose error.
     """

@@ -99,7 +99,9 @@ class Matches:
         prior = loose_prior(min(tried, key=lambda each: each.cost).after_from_before, typical_depth_m)
         error = np.hypot((2 - corners.is_landmark) * corners.error, _OWN_RELIEF_ERROR)
         solved = self._adjusted(prior, corners.inverse_depth, error, weights)
-        return solved if solved.inliers.sum() >= FEWEST_CORNERS else None
+        # With nothing to hold the motion, some of the chance matches with another scene always agree on one.
+        fewest = max(FEWEST_CORNERS, min(2 * FEWEST_CORNERS, 0.7 * len(corners)))
+        return solved if solved.inliers.sum() >= fewest else None
 
     def _adjusted(
         self, prior: MotionPrior, inverse_depth: np.ndarray, error: np.ndarray | float, weights: np.ndarray
