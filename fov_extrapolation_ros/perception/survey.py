@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import cv2
 import numpy as np
@@ -54,7 +55,8 @@ def read(maps: np.ndarray, places: np.ndarray, outside: float | None = None, is_
     """At (H, W, 2) places. Without a value for `outside`, the border repeats."""
     border = cv2.BORDER_REPLICATE if outside is None else cv2.BORDER_CONSTANT
     interpolation = cv2.INTER_LINEAR if is_smooth else cv2.INTER_NEAREST
-    return cv2.remap(maps, places, np.empty(0), interpolation, borderMode=border, borderValue=(outside or 0,))
+    unused: Any = None
+    return cv2.remap(maps, places, unused, interpolation, borderMode=border, borderValue=(outside or 0,))
 
 
 @dataclass(frozen=True)

@@ -66,7 +66,7 @@ def adjust(
             ]
         )
         hessian = information + system[:, :6]
-        step = -cv2.solve(hessian, information @ away + system[:, 6])[1].ravel()
+        step = -cv2.solve(hessian, information @ away[:, None] + system[:, 6:])[1].ravel()
         depths[0] = np.maximum(depths[0] - back @ step, 0)
         pose = rigid(cv2.Rodrigues(step[:3])[0] @ pose[:3, :3], pose[:3, 3] + step[3:])
     cost = float(weights @ np.log1p(misfit / _INLIER_PX**2))

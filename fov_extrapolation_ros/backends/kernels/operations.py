@@ -18,7 +18,7 @@ _NEAREST, _BEHIND, _BEYOND = np.float32(1e-3), np.float32(-2), np.float32(3)
 
 @cache
 def _taps(radius: int) -> np.ndarray:
-    return np.full(2 * radius + 1, 1 / (2 * radius + 1), np.float32)
+    return np.full((2 * radius + 1, 1), 1 / (2 * radius + 1), np.float32)
 
 
 def box_blur(maps: Tensor, radius: int) -> Tensor:
