@@ -101,7 +101,7 @@ class AggregatorNetwork(Network):
 
     def __init__(
         self,
-        widths: Sequence[int] = (32, 48, 64, 96),  # ONNX Runtime works on channels in sixteens
+        widths: Sequence[int] = (24, 40, 64, 96),
         frame_attention: bool = True,
         self_attention: bool = True,
         recurrence: bool = True,

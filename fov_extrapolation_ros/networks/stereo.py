@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from fov_extrapolation_ros.networks.attention import zeroed
 from fov_extrapolation_ros.networks.mobilenet import Decoder, Encoder, PreciseHead, convolution, upsampled
 from fov_extrapolation_ros.networks.scene import SceneNetwork
 from fov_extrapolation_ros.networks.weights import Network
@@ -84,4 +85,5 @@ class StereoNetwork(Network):
         head = {f"head.{name}": values[:1] for name, values in scene.heads.depth.state_dict().items()}
         known = scene.state_dict() | head
         network.predictor.load_state_dict({name: known[name] for name in network.predictor.state_dict()})
+        zeroed(network.mender.both.up[1])
         return network

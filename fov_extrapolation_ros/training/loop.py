@@ -32,7 +32,6 @@ def start_accelerator(options: TrainOptions) -> Accelerator:
     if device.index is not None:
         torch.cuda.set_device(device)
     precision = "bf16" if has_bfloat16(device) else "fp16" if device.type == "cuda" else "no"
-    torch.backends.cudnn.benchmark = True
     set_seed(options.seed)
     # Phases and ablations leave some layers idle.
     idle_layers = DistributedDataParallelKwargs(find_unused_parameters=True, broadcast_buffers=False)

@@ -34,7 +34,7 @@ def _street(random: np.random.Generator, seed: int, camera: Camera, on_a_car: bo
     if on_a_car:
         height_m, pitch, heading = random.uniform(1.4, 1.9), random.uniform(-3, 7), heading + random.normal(0, 0.1)
     else:
-        height_m = _log_uniform(random, 0.15, 0.95) if random.random() < 0.5 else _log_uniform(random, 2.8, 7)
+        height_m = _log_uniform(random, 0.15, 0.95) if random.random() < 0.5 else _log_uniform(random, 2.4, 6)
         pitch, heading = random.uniform(-4, 12 + 4 * height_m), heading + random.normal(0, 0.3)
     return SyntheticDrive(seed, camera, height_m, pitch, random.normal(0, 1), route=lambda _: (x, y, heading))
 

@@ -8,6 +8,9 @@ import torch
 from torch import Tensor
 
 from fov_extrapolation_ros.backends.devices import in_float32
+from fov_extrapolation_ros.labels import Label
+
+GLARE_SHARE = 0.2
 
 
 def planes(pixels: Tensor) -> Tensor:
@@ -33,11 +36,14 @@ def degraded(bgr: np.ndarray, random: np.random.Generator) -> np.ndarray:
     return bgr
 
 
-def with_glare(bgr: np.ndarray, is_road: np.ndarray, random: np.random.Generator) -> np.ndarray:
+def with_glare(bgr: np.ndarray, labels: np.ndarray, random: np.random.Generator) -> np.ndarray:
     """Against the sun a road burns out to the white of the sky, and must still be taken for ground."""
-    patches = cv2.resize(random.random((4, 5), np.float32), is_road.shape[::-1], interpolation=cv2.INTER_CUBIC)
-    glare = cv2.blur(is_road.astype(np.float32), (5, 5)) * (2 * patches + random.uniform(-0.5, 1)).clip(0, 1)
-    lit = bgr * (1 + np.float32(random.uniform(1, 5)) * glare[..., None])
+    road, sky = (cv2.blur((labels == each).astype(np.float32), (5, 5)) for each in (Label.ROAD, Label.SKY))
+    patches = cv2.resize(random.random((3, 5), np.float32), labels.shape[::-1], interpolation=cv2.INTER_CUBIC)
+    # It is brightest in the distance, where it meets the sky. The camera then exposes the rest less.
+    farness = np.linspace(random.uniform(0, 2), 0, len(labels), dtype=np.float32)[:, None]
+    glare = (road * (2 * patches + farness + random.uniform(-1.2, 0.6)).clip(0, 1) + sky)[..., None]
+    lit = bgr * (random.uniform(0.35, 1) + random.uniform(1, 6) * glare) + random.uniform(0, 220) * glare
     return np.asarray(lit.clip(0, 255), np.uint8)
 
 
@@ -62,10 +68,8 @@ class ColourJitter:
         gamma, lift = torch.exp(0.35 * spread(1, 1, 1) - 0.08 * varied), 0.04 * spread(1, 1, 1)
         return cls(mixing * gain, gamma, lift, 0.02 * spread(1, 1, 1).clamp(min=0), spread(1, 1, 1) > 0)
 
-    def where(self, chosen: Tensor, other: "ColourJitter") -> "ColourJitter":
-        """This jitter for the (N,) chosen samples, and the other's for the rest."""
-        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
-        return ColourJitter(*(own.where(chosen.view(-1, *[1] * (own.dim() - 1)), theirs) for own, theirs in pairs))
+    def first(self, count: int) -> "ColourJitter":
+        return ColourJitter(*(each[:count] for each in vars(self).values()))
 
     def coloured(self, images: Tensor) -> Tensor:
         """(N, 3, H, W), or (K, N, 3, H, W)."""

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import Any, cast
 
+import cv2
 import numpy as np
 import torch
 from torch import Tensor
@@ -38,11 +39,18 @@ def _steps() -> Steps:
     return Steps.on(Backend(Settings(device="cpu")))
 
 
-def play(episode: Episode, targets: Targets, jitter: ColourJitter, is_shown: Sequence[bool]) -> Iterator[Played]:
+def play(
+    episode: Episode,
+    targets: Targets,
+    jitter: ColourJitter,
+    is_shown: Sequence[bool],
+    exposures: np.ndarray | None = None,
+) -> Iterator[Played]:
     """Frames that are not shown still reach the memory."""
     memory, earlier = Memory(Settings.max_keyframes), Earlier[Sequence[View]]()
     for index, (record, shown) in enumerate(zip(np.load(episode.file), is_shown, strict=False)):
         bgr = to_pixels(jitter.coloured(to_planes(episode.wide(index, targets), _HOST)[None])[0])
+        bgr = bgr if exposures is None else cv2.convertScaleAbs(bgr, alpha=exposures[index])
         frame = episode.frame(index, bgr)
         percept = unpacked(record, frame, _HOST)
         snapshot = memory.update(snapshot_of(0, frame, percept, memory.keyframes, episode.layout.fov_scale))

@@ -18,8 +18,8 @@ _CYCLIST = (Label.RIDER, Label.BICYCLE, Label.MOTORCYCLE, LabelSet.CYCLIST)
 _PEOPLE = ((Label.PERSON,), _CYCLIST)
 # What is cut out as one piece, and its share of the pastes.
 _KINDS: dict[tuple[int, ...], float] = {
-    (Label.PERSON,): 5, _CYCLIST: 4, (Label.TRUCK,): 1, (Label.BUS,): 1, (Label.TRAIN,): 0.6,
-    (Label.TRAFFIC_LIGHT,): 0.7, (Label.TRAFFIC_SIGN,): 0.7,
+    (Label.PERSON,): 5, _CYCLIST: 4, (Label.TRUCK,): 1, (Label.BUS,): 1, (Label.TRAIN,): 1,
+    (Label.TRAFFIC_LIGHT,): 0.7, (Label.TRAFFIC_SIGN,): 1.5,
 }  # fmt: skip
 _SOUGHT = (*(label for kind in _KINDS for label in kind), Label.WALL, Label.FENCE)
 _MOST_SEARCHED, _FEWEST_PIXELS, _FEWEST_ROWS = 3000, 60, 16
@@ -88,7 +88,7 @@ class RareClasses:
         # Tall cut-outs have the most detail to give.
         cut_outs, heights = self._cut_outs[kind], np.array([len(each.mask) for each in self._cut_outs[kind]]) ** 2.0
         thing = cut_outs[random.choice(len(cut_outs), p=heights / heights.sum())]
-        is_near = kind in _PEOPLE and (horizon_row is None or random.random() < 0.3)
+        is_near = horizon_row is None or random.random() < 0.3
         zoom = float(np.exp(random.uniform(0.2, 1.5) if is_near else random.uniform(-0.7, 0.4)))
         height, width = window["labels"].shape
         if horizon_row is None:

@@ -1,5 +1,7 @@
 """Loss terms that several networks share. Maps are (N, C, H, W)."""
 
+from functools import cache
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -23,6 +25,16 @@ def gradients(maps: Tensor) -> tuple[Tensor, Tensor]:
     return maps.diff(dim=-1), maps.diff(dim=-2)
 
 
+@cache
+def _label_tables(device: torch.device, rarity: float) -> tuple[Tensor, Tensor, Tensor]:
+    """By id: the classes that it allows, their number, and its weight."""
+    members = torch.tensor(MEMBERS, dtype=torch.float32)
+    sizes = members.sum(1).clamp(min=1)
+    weights = (members * torch.tensor(_CLASS_WEIGHTS) ** rarity).sum(1) / sizes
+    weights[LabelSet.NO_CLASS] = _NO_CLASS_WEIGHT
+    return members.to(device), sizes.to(device), weights.to(device)
+
+
 def label_loss(logits: Tensor, labels: Tensor, rarity: float) -> Tensor:
     """`labels` is (N, H, W), of any size. At a `rarity` of 0 all classes count alike, and at 1 by their weights.
 
@@ -30,10 +42,7 @@ def label_loss(logits: Tensor, labels: Tensor, rarity: float) -> Tensor:
     """
     if logits.shape[-2:] != labels.shape[-2:]:
         logits = F.interpolate(logits.float(), labels.shape[-2:], mode="bilinear")
-    members, ids = logits.new_tensor(MEMBERS, dtype=torch.float32), labels.long()
-    sizes = members.sum(1).clamp(min=1)
-    weights = (members * members.new_tensor(_CLASS_WEIGHTS) ** rarity).sum(1) / sizes
-    weights[LabelSet.NO_CLASS] = _NO_CLASS_WEIGHT
+    (members, sizes, weights), ids = _label_tables(logits.device, rarity), labels.long()
     allowed, log_p = F.embedding(ids, members), logits.float().movedim(1, -1).log_softmax(-1)
     any_member = -((log_p.exp() * allowed).sum(-1) + 1e-12).log()
     all_alike = -(log_p * allowed).sum(-1) / sizes[ids] - sizes[ids].log()

@@ -51,11 +51,12 @@ class Perceptual(nn.Module):
         """The mean distance. On a CPU, where VGG would take most of a step, it is that of a few windows."""
         if bgr.is_cuda:
             return self.forward(bgr, truth).mean()
-        random, (height, width) = None if self.training else torch.Generator().manual_seed(0), _WINDOW
+        random = None if self.training else torch.Generator().manual_seed(0)
+        height, width = map(min, _WINDOW, bgr.shape[2:])
         chosen = torch.randperm(max(_WINDOWS, len(bgr)), generator=random)[:_WINDOWS] % len(bgr)
         # The clamp gives the edges their due.
         shares = (1.6 * torch.rand(_WINDOWS, 2, generator=random) - 0.3).clamp(0, 1)
-        corners = (shares * (torch.tensor(bgr.shape[2:]) - torch.tensor(_WINDOW))).long().tolist()
+        corners = (shares * (torch.tensor(bgr.shape[2:]) - torch.tensor([height, width]))).long().tolist()
         made, true = (
             torch.stack([each[n, :, y : y + height, x : x + width] for n, (y, x) in zip(chosen, corners, strict=True)])
             for each in (bgr, truth)

@@ -39,6 +39,7 @@ from fov_extrapolation_ros.training.tasks.task import Batch, Task
 
 _JUDGED_ROWS = (116, 128, 128, 144)
 _STATES_KEPT = 256
+_WAVERING_SHARE = 0.25  # of the episodes, whose exposure changes from frame to frame
 
 
 @dataclass(frozen=True)
@@ -133,7 +134,9 @@ class AggregatorTask(Task):
         while True:
             is_shown = [held_out or not index or random.random() >= self._recipe.dropped for index in range(length)]
             jitter = ColourJitter.draw(1, torch.device("cpu"), not held_out)
-            yield from play(episodes[random.integers(len(episodes))], self._targets, jitter, is_shown)
+            is_wavering = not held_out and random.random() < _WAVERING_SHARE
+            exposures = np.exp(random.normal(0, 0.04, length).cumsum()) if is_wavering else None
+            yield from play(episodes[random.integers(len(episodes))], self._targets, jitter, is_shown, exposures)
             length = LONGEST
 
     def play(self, batch: Batch) -> Iterator[tuple[Synthesis, dict[str, Tensor]]]:

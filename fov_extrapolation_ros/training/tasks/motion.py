@@ -1,5 +1,7 @@
 """FoV-Net's depth and pose from video, which also adapts the scene network to a user's camera."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -23,7 +25,8 @@ from fov_extrapolation_ros.training.tasks.scene import Parts, SupervisedTask, un
 from fov_extrapolation_ros.training.tasks.task import Batch
 
 _SMOOTHNESS = 0.001
-_ALONE_SHARE = 0.3
+_ALONE_SHARE, _WARPED_SHARE = 0.3, 0.25
+_OF_MOTION = ("views", "motions", "present", "matrix", "at_rest", "rays", "typical_depth_m")
 _NEW_POSE_RATE, _FAMILIARITY_SHARE = 2e-3, 10.0
 _RADIANS_TO_METRES = 20.0  # a street's depth, which makes errors of rotation and of translation comparable
 
@@ -60,6 +63,13 @@ class MotionTask(SupervisedTask):
         if self._adapts and parameter_name.startswith("network.familiarity"):
             return _FAMILIARITY_SHARE
         return super().rate_share(parameter_name)
+
+    def batches(self, held_out: bool, size: int, random: np.random.Generator) -> Iterator[Batch]:
+        """Windows with neighbours come first. In general training few have any, and only those are warped."""
+        count = size if self._adapts else max(2, round(_WARPED_SHARE * size))
+        for batch in super().batches(held_out, size, random):
+            order = batch["present"].sum(1).argsort(descending=True, stable=True)
+            yield {name: values[order[:count] if name in _OF_MOTION else order] for name, values in batch.items()}
 
     def window(
         self, clip: Clip, place: int, column: float | None, random: np.random.Generator, rare: RareClasses | None
@@ -105,6 +115,8 @@ class MotionTask(SupervisedTask):
         jitter = ColourJitter.draw(len(image), image.device, self.training)
         batch = batch | {"unfamiliar": batch["unfamiliar"].clamp(min=self._least_unfamiliar)}
         terms, pictures, log_parallax = self.supervise(batch, jitter)
+        count = len(batch["views"])
+        image, log_parallax, jitter = image[:count], log_parallax[:count], jitter.first(count)
         inverse_depth = F.interpolate(log_parallax, WINDOW, mode="bilinear").exp() / camera[0][:, :1, :1, None]
         views, motions, present = (
             x.transpose(0, 1) for x in (planes(batch["views"]), batch["motions"], batch["present"])

@@ -14,7 +14,7 @@ from fov_extrapolation_ros.labels import UNKNOWN_LABEL, Label
 from fov_extrapolation_ros.networks.scene import SceneNetwork, unfamiliarity
 from fov_extrapolation_ros.networks.weights import Network
 from fov_extrapolation_ros.training.data.crops import Crop, Sampler, Window
-from fov_extrapolation_ros.training.data.jitter import ColourJitter, degraded, planes, with_glare
+from fov_extrapolation_ros.training.data.jitter import GLARE_SHARE, ColourJitter, degraded, planes, with_glare
 from fov_extrapolation_ros.training.data.negatives import negative_of
 from fov_extrapolation_ros.training.data.rare_classes import RareClasses
 from fov_extrapolation_ros.training.data.targets import WINDOW, Targets
@@ -25,7 +25,6 @@ Parts = tuple[list[Clip], list[Clip]]  # for training, and held out
 _FAMILIAR, _UNFAMILIAR = 0.02, 0.98  # the head's targets, which are scale errors of 0.07 and 0.98
 _GROUND = (Label.ROAD, Label.SIDEWALK, Label.TERRAIN, LabelSet.VERGE)
 _UNSCALED_SHARE = 0.15  # of the depth loss, that still asks for metres where they cannot be told
-_GLARE_SHARE = 0.25
 _FIXED_STATISTICS_FROM = 0.6  # progress
 
 
@@ -44,7 +43,7 @@ class SupervisedTask(Task):
     shares = {"labelled": 0.2, "coarse": 0.06, "other": 0.23, "indoor": 0.09, "rendered": 0.16, "rare": 0.18}  # noqa: RUF012
     negative_share = 0.06
     paste_share = 0.55
-    rarity = 0.7  # pasting and drawing favour rare classes already
+    rarity = 0.85  # pasting and drawing favour rare classes already
     held_out_batches = 20
 
     def __init__(
@@ -99,8 +98,8 @@ class SupervisedTask(Task):
         if rare is not None:
             if is_familiar is False and random.random() < 0.4:
                 window["image"] = np.ascontiguousarray(window["image"][..., random.permutation(3)])
-            if is_familiar and random.random() < _GLARE_SHARE:
-                window["image"] = with_glare(window["image"], window["labels"] == Label.ROAD, random)
+            if is_familiar and random.random() < GLARE_SHARE:
+                window["image"] = with_glare(window["image"], window["labels"], random)
             for _ in range(random.integers(1, 4) if is_familiar else 1):
                 if random.random() < (self.paste_share if is_familiar else self.paste_share / 2):
                     rare.paste(window, crop.camera.cy if is_familiar else None, random)

@@ -18,7 +18,7 @@ from fov_extrapolation_ros.networks.weights import Network
 from fov_extrapolation_ros.settings import Checked, setting
 from fov_extrapolation_ros.training.data import cache
 from fov_extrapolation_ros.training.data.crops import Crop, Sampler
-from fov_extrapolation_ros.training.data.jitter import ColourJitter, planes
+from fov_extrapolation_ros.training.data.jitter import GLARE_SHARE, ColourJitter, planes, with_glare
 from fov_extrapolation_ros.training.data.targets import Targets
 from fov_extrapolation_ros.training.losses import common as losses
 from fov_extrapolation_ros.training.losses.perceptual import Perceptual
@@ -85,11 +85,14 @@ class StereoTask(Task):
             whole = cache.canonical(pair.camera)
             large = whole.resized(2 * whole.width, 2 * whole.height)
             views = [cache.fitted(read_image(path), large) for path in (pair.image, pair.partner) if path]
+            window = other.supervised(single, self._targets)
+            if not held_out and random.random() < GLARE_SHARE:
+                window["image"] = with_glare(window["image"], window["labels"], random)
             return {
                 "views": np.stack([crop.doubled().image(view) for view in views]),
                 "left": crop.truth(pair, self._targets),
                 "baseline_m": np.float32(pair.baseline_m),
-                "single": other.supervised(single, self._targets),
+                "single": window,
             }
 
         return independent_batches(draw, size) if self.pairs[held_out] else iter(())
@@ -139,7 +142,8 @@ class StereoTask(Task):
         consistency = torch.exp(-recipe.gamma * (theirs - ours).abs()) * in_view
         # Only the left views are matched, so only their branch knows the true occlusions.
         matched = losses.parallax_target(*(batch["left"][name] for name in _MAPS))
-        is_visible = view_from_the_right(matched * batch["baseline_m"][:, None, None, None])[2]
+        matched = (matched * batch["baseline_m"][:, None, None, None]).where(matched > 0, disparity[:count].detach())
+        is_visible = view_from_the_right(matched)[2]
         error = resize((large_warped - large_wanted).detach().abs().mean(1, keepdim=True), _WINDOW)
         trust = (consistency.sqrt() * torch.exp(-recipe.colour_doubt * error))[:count] * is_visible
         wanted_doubt, addition = resize(1 - trust, doubt.shape[2:]), resize(addition, _WINDOW)
