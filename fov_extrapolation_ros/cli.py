@@ -203,6 +203,7 @@ class Part(str, Enum):
     depth = "depth"
     labels = "labels"
     stereo = "stereo"
+    around = "around"
 
 
 @app.command(cls=ListOptions)

@@ -15,19 +15,21 @@ from fov_extrapolation_ros.geometry.poses import to_rotation_vector as turn_of
 from fov_extrapolation_ros.geometry.views import View
 from fov_extrapolation_ros.labels import Source
 from fov_extrapolation_ros.memory.keyframes import Snapshot
-from fov_extrapolation_ros.rendering.prediction import Predictor
+from fov_extrapolation_ros.rendering.prediction import Trajectory
 
 TIMES = np.arange(0, 2.7, 0.2)
 
 
 def predicted(route, rate_hz=10, end_s=3.0):
     """The last prediction, and the step from it to the truth. `route` gives the rotation vector and the place."""
-    predict, before = Predictor(0.5), None
+    past, before = Trajectory(0.5), None
     for seconds in np.arange(0, end_s + 1e-6, 1 / rate_hz):
         pose = from_rotation_vector(*route(seconds)) @ BODY_FROM_OPTICAL
         step, before = invert(pose if before is None else before) @ pose, pose
         present = SimpleNamespace(view=View(STREET.camera, pose, 10**9 + round(1e9 * seconds)))
-        last = predict(Snapshot(None, present, (), 1, 15.0, 2.0, velocity=rate_hz * np.r_[step[:3, 3], turn_of(step)]))
+        shot = Snapshot(None, present, (), 1, 15.0, 2.0, velocity=rate_hz * np.r_[step[:3, 3], turn_of(step)])
+        past = past.extended(shot)
+    last = past.predicted(shot)
     return last, invert(last.world_from_camera) @ from_rotation_vector(*route(end_s + 0.5)) @ BODY_FROM_OPTICAL
 
 
@@ -47,7 +49,7 @@ def test_rocking_is_not_carried_on_and_a_steady_tilt_is():
     rocking, miss = predicted(lambda t: ([0, 0.01 * math.sin(math.tau * t), 0], [5 * t, 0, 0]))
     assert angle_rad(miss) < 0.003
     steady, miss = predicted(lambda t: ([0, 0.1 * t, 0], [0, 0, 0]))
-    assert angle_rad(miss) < 0.003 and steady.miss[3] < 0.01 < rocking.miss[3]
+    assert angle_rad(miss) < 0.003 and steady.miss[3] < 0.003 < rocking.miss[3]
 
 
 def test_it_beats_holding_the_present_view_and_knows_its_error():

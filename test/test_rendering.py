@@ -177,7 +177,7 @@ def test_a_tracked_thing_is_drawn_where_it_now_is():
     )
     assert np.median(to_array(wide.depth_m)[drawn]) == pytest.approx(np.median(truth.depth_m[truth.moving]), rel=0.1)
     assert (wide.source[drawn] == Source.REMEMBERED).all() and (vague.source[drawn] == Source.IMAGINED).all()
-    assert vague.uncertainty[drawn].min() > 2 * wide.uncertainty[drawn].max() > 0.1
+    assert vague.uncertainty[vague.labels == Label.PERSON].min() > 2 * wide.uncertainty[drawn].max() > 0.1
     assert overlap(to_array(wide.ahead.labels) == Label.PERSON, truth_of(WALKER, times[-1] + 0.4).moving) > 0.5
     x, y = with_track(shot).tracks[0].position[:2] - shot.present.view.world_from_camera[:2, 3]
     columns = np.nonzero(to_array(wide.around.labels) == Label.PERSON)[1]

@@ -12,8 +12,10 @@ from tqdm import tqdm
 from fov_extrapolation_ros.backends.devices import choose_device, to_array
 from fov_extrapolation_ros.datasets.clips import Clip, Sample
 from fov_extrapolation_ros.datasets.label_sets import read_labels
+from fov_extrapolation_ros.datasets.tracks import TrueTrack
 from fov_extrapolation_ros.evaluation import lidar, measures
 from fov_extrapolation_ros.evaluation.measures import Scores, Tally
+from fov_extrapolation_ros.evaluation.movers import MoverScorer, covered_by
 from fov_extrapolation_ros.evaluation.realism import Realism
 from fov_extrapolation_ros.evaluation.singles import frame_of, true_depth
 from fov_extrapolation_ros.evaluation.tracks import TrackScorer
@@ -21,7 +23,7 @@ from fov_extrapolation_ros.evaluation.views import AheadScorer, around_scores
 from fov_extrapolation_ros.geometry.poses import angle_rad, distance_m, invert
 from fov_extrapolation_ros.inputs.frames import Frame
 from fov_extrapolation_ros.inputs.preparation import Preparation
-from fov_extrapolation_ros.labels import Source
+from fov_extrapolation_ros.labels import Source, is_movable
 from fov_extrapolation_ros.pipeline import Pipeline, Results
 from fov_extrapolation_ros.rendering.wide import WideView
 from fov_extrapolation_ros.settings import Settings
@@ -62,6 +64,11 @@ def _sides(picture: np.ndarray) -> np.ndarray:
     return np.broadcast_to(np.abs(np.arange(width) + 0.5 - width / 2) > width / 4, picture.shape[:2])
 
 
+def _true_labels(sample: Sample, whole: Frame) -> np.ndarray:
+    assert sample.labels
+    return cv2.resize(read_labels(sample.labels), whole.camera.shape[::-1], interpolation=cv2.INTER_NEAREST)
+
+
 @dataclass
 class Stream:
     """Tallies of drives played from start to end."""
@@ -70,6 +77,7 @@ class Stream:
     wide: Tally = field(default_factory=Tally)
     depth: Tally = field(default_factory=Tally)
     tracks: Tally = field(default_factory=Tally)
+    movers: MoverScorer = field(default_factory=MoverScorer)
     ahead: Tally = field(default_factory=Tally)
     around: Tally = field(default_factory=Tally)
     planner: Tally = field(default_factory=Tally)
@@ -84,12 +92,10 @@ class Stream:
         for index, (sample, whole, results) in enumerate(played):
             wide = results.aggregator
             assert wide and results.planner and results.depth_pose
-            tracks.add(sample, results.depth_pose.percept)
+            self._score_movers(tracks.add(sample, results.depth_pose.percept), sample, wide, whole)
             ahead.compare(sample.stamp_ns, _small(whole.bgr))
             if sample.labels:
-                truth = cv2.resize(
-                    read_labels(sample.labels), whole.camera.shape[::-1], interpolation=cv2.INTER_NEAREST
-                )
+                truth = _true_labels(sample, whole)
                 labels, source = (_on_truth(to_array(each), wide, whole) for each in (wide.labels, wide.source))
                 parts = source == Source.OBSERVED, source != Source.OBSERVED
                 self.label_counts.append(np.stack([measures.confusion(labels[part], truth[part]) for part in parts]))
@@ -108,6 +114,14 @@ class Stream:
                 uncertainty = colours.uncertainty(_on_truth(to_array(wide.uncertainty), wide, whole))
                 video.write(np.vstack([_on_truth(wide.bgr, wide, whole), whole.bgr, uncertainty]), whole.stamp_ns)
             before = wide, whole
+
+    def _score_movers(self, tracked: list[TrueTrack], sample: Sample, wide: WideView, whole: Frame) -> None:
+        if sample.odom_from_camera is None or not tracked:
+            return
+        movers = covered_by(tracked, whole.camera, sample.odom_from_camera) & _sides(whole.bgr)
+        if movers.any():
+            movers &= is_movable(_true_labels(sample, whole)) if sample.labels else True
+            self.movers.add(*(_on_truth(each, wide, whole) for each in (wide.bgr, wide.still_bgr())), whole.bgr, movers)
 
     def _score_picture(self, last_two: list[tuple[WideView, Frame]]) -> None:
         made = [_small(_on_truth(wide.bgr, wide, whole)) for wide, whole in last_two]
@@ -166,6 +180,7 @@ class Stream:
             "view ahead": self.ahead.means(),
             "view all round": self.around.means(),
             "tracks": self.tracks.means(),
+            "tracked things on the sides": self.movers.scores(),
             "planner": self.planner.means(),
         }
         for name, counts in zip(

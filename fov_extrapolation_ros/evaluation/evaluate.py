@@ -13,9 +13,11 @@ from matplotlib.figure import Figure
 from fov_extrapolation_ros.backends.devices import choose_device
 from fov_extrapolation_ros.datasets.clips import Clip
 from fov_extrapolation_ros.datasets.layouts import read_split
+from fov_extrapolation_ros.datasets.synthetic.drive import named_drive
 from fov_extrapolation_ros.errors import InputError
 from fov_extrapolation_ros.evaluation.drives import CLIP_FRAMES, Stream, score_clips, score_pose
-from fov_extrapolation_ros.evaluation.measures import Scores
+from fov_extrapolation_ros.evaluation.measures import Scores, Tally
+from fov_extrapolation_ros.evaluation.panorama import score_panorama
 from fov_extrapolation_ros.evaluation.realism import Realism, clip_realism, picture_realism
 from fov_extrapolation_ros.evaluation.singles import score_labels, score_prior, score_stereo
 from fov_extrapolation_ros.recordings.sources import Topics
@@ -33,18 +35,24 @@ def evaluate(
     device = choose_device(settings.device)
     with TemporaryDirectory() as cache, new_folder(output) if output else nullcontext() as folder:
         sources = Sources(Path(cache), settings, topics or Topics(), full_size=True)
-        clips = sources.gather(data, read_split(split) if split else None, "val")
+        drives = [drive for each in data if not Path(each).exists() and (drive := named_drive(each))]
+        clips = [] if set(parts) == {"around"} else sources.gather(data, read_split(split) if split else None, "val")
         clips = [clip for clip in clips if clip.samples[0].baseline_m >= 0]
         realism = {"fid": picture_realism(device)} if fid else {}
         realism |= {"fvd": clip_realism(i3d, device)} if i3d else {}
         if folder:
             folder.mkdir()
         # The clips are rectified already.
-        results = _scores(clips, replace(settings, hfov=0.0, calibration=""), parts, folder, baselines, realism)
+        settings = replace(settings, hfov=0.0, calibration="")
+        results, panoramas = _scores(clips, settings, parts, folder, baselines, realism), Tally()
+        for drive in drives if "around" in parts else ():
+            panoramas.add(score_panorama(drive, settings))
+        results["view all round, after 10 s"] = panoramas.means()
         results = {name: scores for name, scores in results.items() if scores}
         if not results:
             raise InputError(
-                "nothing to score: give videos of over 3 seconds, depth, stereo pairs or labelled pictures"
+                "nothing to score: give videos of over 3 seconds, depth, stereo pairs or labelled pictures; "
+                "`--only around` needs `synthetic`"
             )
         if folder:
             (folder / "scores.json").write_text(json.dumps(results, indent=2))

@@ -4,6 +4,7 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from fov_extrapolation_ros.datasets.clips import Sample
+from fov_extrapolation_ros.datasets.tracks import TrueTrack
 from fov_extrapolation_ros.evaluation.measures import Scores, Tally
 from fov_extrapolation_ros.geometry.poses import invert
 from fov_extrapolation_ros.perception.percept import Percept
@@ -19,9 +20,10 @@ class TrackScorer:
         self._tally = tally
         self._seen_ns: dict[int, int] = {}
 
-    def add(self, sample: Sample, percept: Percept) -> None:
+    def add(self, sample: Sample, percept: Percept) -> list[TrueTrack]:
+        """Returns the things that count and have a track."""
         if sample.tracks is None or sample.odom_from_camera is None:
-            return
+            return []
         seen, camera_from_odom = percept.observation, invert(sample.odom_from_camera)
         found = [track.moved(sample.odom_from_camera @ invert(seen.world_from_camera), 0) for track in percept.tracks]
         centres = np.array([truth.centre_m for truth in sample.tracks.values()]).reshape(-1, 3)
@@ -33,6 +35,7 @@ class TrackScorer:
         pairs = zip(*linear_sum_assignment(np.where(is_near, gaps_m, 1e6)), strict=True)
         matches = {row: column for row, column in pairs if is_near[row, column]}
 
+        tracked = []
         for column, track in enumerate(found):
             if np.linalg.norm(track.velocity) > _MOVING_M_S:
                 self._tally.add({"precision": column in matches.values()})
@@ -45,7 +48,9 @@ class TrackScorer:
             if is_recent and distances_m[row] < _FARTHEST_M and np.linalg.norm(truth.velocity_m_s[:2]) > _MOVING_M_S:
                 scores: Scores = {"recall": row in matches}
                 if row in matches:
+                    tracked.append(truth)
                     miss = found[matches[row]].velocity[:2] - truth.velocity_m_s[:2]
                     scores |= {"error_m": gaps_m[row, matches[row]], "error_m_s": float(np.linalg.norm(miss))}
                 place = "in_view" if is_in_view else "out_of_view"
                 self._tally.add({f"{place}_{name}": value for name, value in scores.items()})
+        return tracked

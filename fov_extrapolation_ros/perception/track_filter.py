@@ -19,6 +19,7 @@ _ACCELERATIONS = 0.4, 1.5  # spectral densities in m²/s³: of anything, and of 
 _TENTATIVE_S, _VANISHED_S = 0.25, 1.0
 _VAGUEST_M = 3.5
 _TURNING_S, _BEND_S = 0.7, 3.0  # how soon a turn is learned, and how long it is taken to last
+_SPRITE_KEPT = 0.9
 _SHARPEST_RAD_S, _NOISE_M_S2 = 0.4, 0.4  # less sideways acceleration than that is mostly noise
 _PLANE, _COUPLED = np.eye(2), np.eye(4, k=2)
 _POSITION, _VELOCITY, _BOTH = np.diag([1.0, 1, 0, 0]), np.diag([0.0, 0, 1, 1]), _COUPLED + _COUPLED.T
@@ -127,7 +128,7 @@ class TrackFilter:
         self.label = max(self._votes, key=self._votes.__getitem__)
         self.is_confirmed = self.is_confirmed or self._moves_clearly()
         # A later picture is from a nearer angle, but a part of the thing must not replace the whole.
-        self._sprite_worth *= 0.9
+        self._sprite_worth *= _SPRITE_KEPT
         worth = seen.patch.mask.sum() * seen.range_m**2 * (1 if seen.is_whole else 0.6)
         if self.is_confirmed and worth > self._sprite_worth:
             self._sprite, self._sprite_worth = seen.sprite(self.position), worth

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+import cv2
 import numpy as np
 from torch import Tensor
 
@@ -68,8 +69,9 @@ class DrawnView(ABC):
         shown = []
         for patch in sorted(self._things(), key=lambda each: -each.depth_m[::4, ::4].min()):
             source, depth_m = (to_array(each[patch.window]) for each in (self.still_source, self.still_depth_m))
-            is_before = (source == Source.REMEMBERED) & (patch.depth_m < _SAME_DEPTH * depth_m)
-            shown.append(replace(patch, mask=patch.mask & (is_before | (source == Source.IMAGINED))))
+            is_before = (source == Source.REMEMBERED.value) & (patch.depth_m < _SAME_DEPTH * depth_m)
+            is_shown = is_before | (source == Source.IMAGINED.value)
+            shown.append(replace(patch, mask=patch.mask & is_shown, opacity=patch.opacity * is_shown))
         return [each for each in shown if each.mask.any()]
 
     def _with_tracks(self, still: Tensor, value: Callable[[Patch], Any]) -> Tensor:
@@ -82,7 +84,7 @@ class DrawnView(ABC):
     def _pixels(self) -> np.ndarray:
         pixels = self.still_bgr()
         for patch in self._patches:
-            np.copyto(pixels[patch.window], patch.bgr, where=patch.mask[..., None])
+            pixels[patch.window] = cv2.blendLinear(patch.bgr, pixels[patch.window], patch.opacity, 1 - patch.opacity)
         return pixels
 
     @cached_property

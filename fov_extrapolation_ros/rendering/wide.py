@@ -25,7 +25,7 @@ from fov_extrapolation_ros.rendering.carrying import carry
 from fov_extrapolation_ros.rendering.render import Rendering, complete_by_geometry, render
 from fov_extrapolation_ros.rendering.rendered import RenderedView
 from fov_extrapolation_ros.rendering.slots import Slots, Steps
-from fov_extrapolation_ros.rendering.sprites import Patch, continuations
+from fov_extrapolation_ros.rendering.sprites import Patch, continuations, patches_of
 from fov_extrapolation_ros.rendering.synthesis import Recurrence, Synthesis, Synthesiser
 from fov_extrapolation_ros.rendering.uncertainty import Qualified
 
@@ -130,7 +130,8 @@ class WideView(RenderedView):
         return self.rendering.colour_error
 
     def _things(self) -> list[Patch]:
-        tracked = super()._things()
+        observed = range(self._strips.margin, self.camera.width - self._strips.margin)
+        tracked = patches_of(self.snapshot.tracks, self.view, self.view.time_ns, observed)
         guessed = continuations(self.snapshot.present, self._strips.margin)
         return tracked + [each for each in guessed if not any(each.overlaps(other) for other in tracked)]
 

@@ -10,7 +10,7 @@ from fov_extrapolation_ros.memory.keyframes import Snapshot
 from fov_extrapolation_ros.networks.aggregator import AggregatorNetwork
 from fov_extrapolation_ros.rendering.ahead import AheadView
 from fov_extrapolation_ros.rendering.around import render_around
-from fov_extrapolation_ros.rendering.prediction import Prediction, Predictor
+from fov_extrapolation_ros.rendering.prediction import Trajectory
 from fov_extrapolation_ros.rendering.rendered import RenderedView
 from fov_extrapolation_ros.rendering.self_check import SelfCheck
 from fov_extrapolation_ros.rendering.slots import Slots, Steps
@@ -25,7 +25,7 @@ class Views(WideView):
     """The wide view, and two more that are rendered only if they are read."""
 
     calibration: Calibration
-    later: Prediction
+    trajectory: Trajectory
     capacity: int
 
     @cached_property
@@ -34,7 +34,7 @@ class Views(WideView):
 
     @cached_property
     def ahead(self) -> AheadView:
-        return AheadView.of(self, self.later)
+        return AheadView.of(self, self.trajectory.predicted(self.snapshot))
 
 
 class AggregatorStage:
@@ -46,7 +46,7 @@ class AggregatorStage:
         self._wide = WideRenderer(self._steps, synthesiser)
         self._period_s = 1 / settings.wide_network_rate if synthesiser else 0
         self._last: Views | None = None
-        self.self_check, self._predict = SelfCheck(self.device), Predictor(settings.look_ahead)
+        self.self_check, self._trajectory = SelfCheck(self.device), Trajectory(settings.look_ahead)
 
     @torch.inference_mode()
     def __call__(self, snapshot: Snapshot) -> Views:
@@ -63,5 +63,5 @@ class AggregatorStage:
 
     def _views(self, snapshot: Snapshot, sides: Qualified) -> Views:
         wide, settings = replace(snapshot.present.view, camera=Strips.of(snapshot).wide), self._settings
-        later = self._predict(snapshot)
-        return Views(snapshot, wide, sides, self._steps, self.self_check.calibration, later, settings.max_keyframes)
+        self._trajectory = past = self._trajectory.extended(snapshot)
+        return Views(snapshot, wide, sides, self._steps, self.self_check.calibration, past, settings.max_keyframes)
