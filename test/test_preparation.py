@@ -177,3 +177,9 @@ def test_the_border_that_rectifying_repeats_never_passes_for_an_observation(dist
         assert (around.source[is_repeated(around.bgr)] == Source.IMAGINED).all()
         assert results.depth_pose.depth_m[is_repeated(wide.frame.bgr)].isnan().all()
         assert stereo.confidence[is_repeated(stereo.warped_bgr)].max() == 0 < stereo.confidence.median()
+
+
+@pytest.mark.parametrize("shape", [(40, 400), (400, 40)])
+def test_a_sliver_of_a_picture_is_refused(shape):
+    with pytest.raises(InputError, match="one side at most 8 times the other"):
+        Preparation(Settings(hfov=60.0))(RawFrame(1, "", np.zeros((*shape, 3), np.uint8), None))

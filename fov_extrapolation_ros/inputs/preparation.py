@@ -124,10 +124,10 @@ class Preparation:
     def cropped(self, frame: Frame) -> Frame:
         margin = int(frame.camera.width * (1 - self._settings.crop) / 2)
         camera = frame.camera.padded(-margin)
-        if min(camera.shape) < MIN_SIDE_PX or camera.width > MAX_ASPECT * camera.height:
+        if min(camera.shape) < MIN_SIDE_PX or max(camera.shape) > MAX_ASPECT * min(camera.shape):
             raise InputError(
                 f"the image has {camera.width}×{camera.height} pixels after cropping: give one of at least "
-                f"{MIN_SIDE_PX}×{MIN_SIDE_PX}, at most {MAX_ASPECT} times as wide as high"
+                f"{MIN_SIDE_PX}×{MIN_SIDE_PX}, with one side at most {MAX_ASPECT} times the other"
             )
         kept = np.s_[:, margin : margin + camera.width]
         frame = replace(frame, bgr=np.ascontiguousarray(frame.bgr[kept]), camera=camera)

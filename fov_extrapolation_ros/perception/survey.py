@@ -32,7 +32,9 @@ def _trace_back(before: np.ndarray, projection: np.ndarray, places: np.ndarray, 
     height, width = before.shape
     found, us, vs = np.empty(width, np.float32), np.empty(width, np.float32), np.empty(width, np.float32)
     for y in range(height):
-        found[:], zs = before[y], zoom[y]
+        zs = zoom[y]
+        for x in range(width):  # assigning a slice would take Numba two seconds to compile
+            found[x] = before[y, x]
         # The depth at the same pixel leads to about the right place; the depth found there leads to the exact one.
         for is_last in (False, True):
             for x in range(width):

@@ -51,9 +51,10 @@ def _splat(
     sums: np.ndarray,
 ) -> None:  # fmt: skip
     (frames, height, width), (rows, columns) = inverse_depth.shape, sums.shape[2:]
-    x, y, z, near, error, u, v, depth, across = np.ones((9, width), np.float32)
+    x, y, z, near, error, u, v, depth, across = np.empty((9, width), np.float32)
     for n in range(frames):
-        across[:] = ((np.arange(width) + 0.5) / width - lenses[n, 2]) / lenses[n, 0]
+        for at in range(width):
+            across[at], z[at] = ((at + 0.5) / width - lenses[n, 2]) / lenses[n, 0], 1
         for row in range(height):
             own, count, down = inverse_depth[n, row], width, REAL(((row + 0.5) / height - lenses[n, 3]) / lenses[n, 1])
             for at in range(width):
@@ -106,6 +107,11 @@ def splat(
 
 
 @inlined
+def _centre(pose: Any, axis: int) -> Any:
+    return -(pose[0, axis] * pose[0, 3] + pose[1, axis] * pose[1, 3] + pose[2, axis] * pose[2, 3])
+
+
+@inlined
 def _corner(u: Any, v: Any, height: int, width: int) -> Any:
     """The flat index of the upper left of four pixels, and the shares of the right and the lower ones."""
     column = clamped(u * REAL(width) - HALF, ZERO, REAL(width - 1.001))
@@ -155,13 +161,17 @@ def _warp(
     """One view. All maps are flat: the view's have `columns` to a row, and the frames' `width`."""
     count, height, last, (x, y, z) = len(surface), maps.shape[2] // width, len(chosen) - 1, rays
     ratio, own, is_valid, sums, shares, holes = np.empty((6, count), np.float32)
-    spare, along_scale = np.empty(count + 2 * columns, np.float32), surface / (x * x + y * y + z * z)
+    spare, along_scale = np.empty(count + 2 * columns, np.float32), np.empty(count, np.float32)
     kept, distances = np.empty((len(maps), count, 5), np.float32), np.empty(len(maps), np.float32)
-    best, order = np.full((count, len(chosen)), _NO_SCORE), np.zeros((count, len(chosen)), np.int32)
+    best, order = np.empty((count, len(chosen)), np.float32), np.empty((count, len(chosen)), np.int32)
+    for cell in range(count):
+        along_scale[cell] = surface[cell] / (x[cell] * x[cell] + y[cell] * y[cell] + z[cell] * z[cell])
+        for rank in range(len(chosen)):
+            best[cell, rank], order[cell, rank] = _NO_SCORE, 0
     for n in range(len(maps)):
         pose, u, v, focal_px = poses[n], positions[n, 0], positions[n, 1], REAL(2 * width) * lenses[n, 0]
         _project(pose, lenses[n], x, y, z, surface, count, (u, v, ratio))
-        cx, cy, cz = -(pose[0, :3] * pose[0, 3] + pose[1, :3] * pose[1, 3] + pose[2, :3] * pose[2, 3])
+        cx, cy, cz = _centre(pose, 0), _centre(pose, 1), _centre(pose, 2)
         distances[n] = np.sqrt(cx * cx + cy * cy + cz * cz)
         two_pixels = REAL(2) / max(focal_px * distances[n], REAL(1e-6))
         own[:], is_valid[:] = 0, 0
