@@ -81,8 +81,9 @@ def _cell(
     """All panels share one scale and one centre line, so that they can be compared."""
     rows, columns = round(picture.shape[0] * scale), round(picture.shape[1] * scale)
     beyond = max(0, columns - width)
-    filter_ = cv2.INTER_AREA if scale < 0.5 else cv2.INTER_LINEAR  # much faster, and skips no pixel down to 0.5
-    picture = cv2.resize(picture, (columns, rows), interpolation=filter_)[:, beyond // 2 :][:, :width]
+    while len(picture) > 2 * rows + 1:  # a linear filter is much faster than INTER_AREA, and skips no pixel down to 0.5
+        picture = cv2.resize(picture, None, fx=0.5, fy=0.5)
+    picture = cv2.resize(picture, (columns, rows))[:, beyond // 2 :][:, :width]
     cell = np.full((_CAPTION_ROWS + rows, width + 2 * _GAP, 3), _BACKGROUND, np.uint8)
     left = (cell.shape[1] - picture.shape[1]) // 2
     cell[_CAPTION_ROWS:, left : left + picture.shape[1]] = picture
