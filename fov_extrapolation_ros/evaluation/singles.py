@@ -1,6 +1,7 @@
 """Scores that need no video: labels, depth from one picture, and the stereo view."""
 
 from dataclasses import replace
+from itertools import zip_longest
 
 import cv2
 import numpy as np
@@ -20,6 +21,7 @@ from fov_extrapolation_ros.evaluation.measures import (
     label_scores,
     likenesses,
     psnr,
+    ssim,
 )
 from fov_extrapolation_ros.geometry.camera import Camera
 from fov_extrapolation_ros.geometry.sampling import resize
@@ -35,6 +37,7 @@ from fov_extrapolation_ros.stages.stereo_view import StereoViewStage
 from fov_extrapolation_ros.training.data.matching import match
 
 _NEAREST_M, _FARTHEST_M = 0.1, 50.0
+_MOST_COMPARED_PIXELS = 200_000
 
 
 def frame_of(sample: Sample, max_height: int = Settings.max_height) -> Frame:
@@ -115,8 +118,10 @@ def score_stereo(samples: list[Sample], settings: Settings, baselines: bool) -> 
                 "stereo, flat world": flat(frame).at(sample.baseline_m).right_bgr,
                 "stereo, left image copied": frame.bgr,
             }
-        alike = likenesses(list(made.values()), truth, stage.device)
-        for (name, picture), likeness in zip(made.items(), alike, strict=True):
+        # LPIPS takes seconds for each full-size picture on a CPU, so there the comparisons go without.
+        is_quick = stage.device.type != "cpu" or truth.size < 3 * _MOST_COMPARED_PIXELS
+        alike = likenesses(list(made.values())[: None if is_quick else 1], truth, stage.device)
+        for (name, picture), likeness in zip_longest(made.items(), alike):
             scores = {"psnr": psnr(picture, truth), "disocclusion_psnr": psnr(picture[hidden], truth[hidden])}
-            tallies.setdefault(name, Tally()).add(scores | likeness)
+            tallies.setdefault(name, Tally()).add(scores | (likeness or {"ssim": ssim(picture, truth)}))
     return {name: tally.means() | {"pairs": len(samples)} for name, tally in tallies.items()}

@@ -80,7 +80,7 @@ class AheadView(DrawnView):
         (u, v), (inverse_depth, ratio), (x, y, _) = map(to_array, (positions[0], torch.cat([surface, ratio]), rays[0]))
 
         def read(maps: np.ndarray) -> np.ndarray:
-            return _read(maps, np.stack([u, v]), cv2.INTER_NEAREST)
+            return _read(maps, np.stack([u, v]))
 
         # A cell is displaced by the errors of the predicted turn, of the predicted travel, and of its own depth.
         (right, down, ahead), miss, radius = to_array(there[:, 3]), self.miss.astype(np.float32), np.hypot(x, y)
@@ -98,16 +98,17 @@ class AheadView(DrawnView):
     def _carried(self, maps: Tensor) -> np.ndarray:
         """From the wide view at full size to the cells."""
         small = to_array(resize_nearest(maps, self._gone.shape))
-        return _read(small, self._warp.positions, cv2.INTER_NEAREST)
+        return _read(small, self._warp.positions)
 
     def _enlarged(self, maps: np.ndarray) -> Tensor:
         return resize_nearest(uploaded(maps, self.snapshot.present.picture.device), self.camera.shape)
 
     def still_bgr(self) -> np.ndarray:
-        pixels, size = self.wide.still_bgr(), self.camera.shape[::-1]
-        positions = np.stack([cv2.resize(each, size) for each in self._warp.positions])
+        pixels, (height, width) = self.wide.still_bgr(), self.camera.shape
         inpaint(pixels, self._gone)
-        return _read(pixels, positions, cv2.INTER_LINEAR)
+        u, v = self._warp.positions
+        places = (cv2.resize(each, (width, height)) for each in (u * width - 0.5, v * height - 0.5))
+        return cv2.remap(pixels, *places, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
 
     def _pixels(self) -> np.ndarray:
         return softened(super()._pixels(), _SOFTNESS * self._warp.drift)
@@ -145,6 +146,6 @@ class AheadView(DrawnView):
         return self._enlarged(np.maximum(error, np.float32(_GUESS_DEPTH_ERROR) * warp.is_new))
 
 
-def _read(maps: np.ndarray, positions: np.ndarray, interpolation: int) -> np.ndarray:
+def _read(maps: np.ndarray, positions: np.ndarray) -> np.ndarray:
     columns, rows = positions[0] * maps.shape[1] - 0.5, positions[1] * len(maps) - 0.5
-    return cv2.remap(maps, columns, rows, interpolation, borderMode=cv2.BORDER_REPLICATE)
+    return cv2.remap(maps, columns, rows, cv2.INTER_NEAREST, borderMode=cv2.BORDER_REPLICATE)
