@@ -79,7 +79,8 @@ def render_around(memory: Slots, steps: Steps, calibration: Calibration) -> Arou
     rendering = render(memory, [replace(view, camera=_REMEMBERED)], _GRID, steps)
     blended = rendering.blend
     drift_rad = blended.mean(blended.warped[Channel.DRIFT])[0] / (memory.lenses[-1, 0] * memory.points.shape[2])
-    sides = qualified(replace(rendering, colour_error=_ERROR_SHARE * rendering.colour_error), calibration)
+    error = rendering.colour_error.where(~blended.remembered, _ERROR_SHARE * rendering.colour_error)
+    sides = qualified(replace(rendering, colour_error=error), calibration)
     # A lone speck that agrees with a keyframe mostly does so by chance.
     is_speck = box_blur((sides.source != Source.IMAGINED).float(), 2) < 0.4
     source = sides.source.masked_fill(is_speck & (sides.source == Source.REMEMBERED), Source.IMAGINED)
