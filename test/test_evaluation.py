@@ -86,7 +86,7 @@ def test_evaluate_scores_real_frames(kitti, tmp_path):
     scores = json.loads((tmp_path / "out/scores.json").read_text())
     assert scores["wide view"]["ssim"] > 0.7 and scores["depth"]["centre"] < 0.11 and scores["labels"]["accuracy"] > 0.8
     assert scores["planner"]["free_recall"] > 0.15 and scores["uncertainty"]["gap_closed"] > 0.5
-    assert scores["view ahead"]["psnr"] > scores["view ahead"]["held_psnr"] + 1
+    assert scores["view ahead"]["psnr"] > scores["view ahead"]["held_psnr"] + 2.5
     assert scores["view all round"]["remembered_share"] > 0.3 and scores["view all round"]["remembered_depth"] < 0.3
     assert {path.name for path in (tmp_path / "out").iterdir()} == {
         "scores.json",

@@ -6,11 +6,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from render_support import ROOM, STREET, cut_out, played, snapshots, truth_of
+from render_support import MARGIN, ROOM, STREET, cut_out, played, snapshots, truth_of
 from support import psnr
 
 from fov_extrapolation_ros.backends.devices import to_array
 from fov_extrapolation_ros.backends.kernels.operations import COMPILED
+from fov_extrapolation_ros.evaluation.panorama import panorama_scores
 from fov_extrapolation_ros.geometry.operations import Operations
 from fov_extrapolation_ros.geometry.warping import SOURCES
 from fov_extrapolation_ros.labels import Source
@@ -53,6 +54,16 @@ def test_a_turn_on_the_spot_fills_the_view_all_round():
     truth, camera = truth_of(TURNING, then).depth_m, TURNING.camera
     depth_m = to_array(views[-1].around.depth_m)[CYLINDER.height // 2, 3 * CYLINDER.width // 4]
     assert depth_m == pytest.approx(truth[round(camera.cy), round(camera.cx)], rel=0.1)
+
+
+def test_after_ten_seconds_the_view_all_round_shows_most_of_what_was_seen():
+    drive, times = replace(STREET, route=None), [*np.arange(0, 7, 0.25), 9.0, 9.5, 10.0]
+    around = played(snapshots(drive, times)[-1:], wide_network=False)[0].around
+    narrow = drive.camera.padded(-MARGIN)
+    seen = [(narrow, drive.pose_at(each).odom_from_camera, cut_out(truth_of(drive, each).depth_m)) for each in times]
+    scores = panorama_scores(around, drive, times[-1], seen)
+    assert scores["shown_share"] > 0.8 and scores["remembered_psnr"] > 16 and scores["depth_error"] < 0.15
+    assert scores["stated_colour_error"] == pytest.approx(scores["colour_error"], rel=0.25)
 
 
 def test_nothing_is_mirrored_in_behind_the_robot():

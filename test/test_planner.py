@@ -18,6 +18,7 @@ from fov_extrapolation_ros.geometry.ground import Ground
 from fov_extrapolation_ros.labels import Label, Support
 from fov_extrapolation_ros.mapping.grid import FREE, OCCUPIED, UNKNOWN
 from fov_extrapolation_ros.memory.scene import Observation, Scene
+from fov_extrapolation_ros.memory.tracks import Track
 from fov_extrapolation_ros.messages.planner import POINT, cloud_message, grid_message, scan_message
 from fov_extrapolation_ros.perception.percept import Percept
 from fov_extrapolation_ros.settings import Settings
@@ -87,6 +88,35 @@ def test_a_crossing_car_is_an_obstacle_and_leaves_no_trail(drive):
         assert (distance_to([each.at(index / 10) for each in crossing], in_odom(around)) < 0.5).all()
         seen.append(len(around.obstacles))
     assert max(seen) > 15
+
+
+def test_marks_made_before_a_thing_had_a_track_fade_and_those_of_a_parked_car_stay():
+    drive, stage = SyntheticDrive(route=lambda _: (0.0, 0.0, 0.0)), PlannerStage(Settings())
+    crossing, parked = car(14, 1, False, GREY, speed=-6), car(17, 4, False, GREY)
+    for index in range(10):
+        seen = observe(drive, index, [*crossing, *parked])
+        # Nothing is measured, so no mark is cleared by seeing through it.
+        scene = replace(seen.observation.scene, moving=seen.observation.scene.moving & (index == 9))
+        seen = changed(replace(seen, evidence=np.zeros_like(seen.evidence)), scene=scene)
+        if index < 9:
+            before = stage(seen)
+    track = Track(
+        1, Label.CAR, np.array([14, -4.4, 0]), np.array([0, -6, 0]), np.array([4.2, 1.8, 1.5]), np.eye(6) / 25, 0
+    )
+    world_from_odom = seen.observation.world_from_camera @ poses.invert(seen.observation.pose.odom_from_camera)
+    after = stage(replace(seen, tracks=(track.moved(world_from_odom, 0),)))
+    trail, stays = ((12, 15.2), (-1.5, 4)), ((15.6, 18), (2, 6))
+    assert (cells(before, *trail) == OCCUPIED).sum() > 50 and (cells(after, *trail) == UNKNOWN).all()
+    assert (cells(after, *stays) == OCCUPIED).sum() >= (cells(before, *stays) == OCCUPIED).sum() > 20
+
+
+def test_free_space_ends_behind_a_moving_robots_base():
+    drive, stage = SyntheticDrive(camera_ahead_m=2.0), PlannerStage(Settings())
+    for index in range(20):
+        around = stage(replace(observe(drive, index, []), velocity=np.array([0, 0, 7.5, 0, 0, 0])))
+    x = around.frame.pose.odom_from_base[0, 3]
+    assert (cells(around, (x + 0.3, x + 2), (-3, 0)) == FREE).all()
+    assert (cells(around, (x - 9, x - 0.5), (-9, 9)) == UNKNOWN).all()
 
 
 def test_free_space_out_of_view_lapses_and_obstacles_do_not():

@@ -121,7 +121,8 @@ class Stream:
         movers = covered_by(tracked, whole.camera, sample.odom_from_camera) & _sides(whole.bgr)
         if movers.any():
             movers &= is_movable(_true_labels(sample, whole)) if sample.labels else True
-            self.movers.add(*(_on_truth(each, wide, whole) for each in (wide.bgr, wide.still_bgr())), whole.bgr, movers)
+            with_them, without = (_on_truth(each, wide, whole) for each in (wide.bgr, wide.still_bgr()))
+            self.movers.add(with_them, without, whole.bgr, movers)
 
     def _score_picture(self, last_two: list[tuple[WideView, Frame]]) -> None:
         made = [_small(_on_truth(wide.bgr, wide, whole)) for wide, whole in last_two]

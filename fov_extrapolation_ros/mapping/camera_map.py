@@ -49,8 +49,13 @@ class CameraMap:
         )
         maps = Maps(working(seen.camera), depth, error, labels, moving, percept.evidence)
         scan = Scan(maps, level_from_camera, self._settings)
-        velocity = (self._map_from_level @ level_from_camera)[:2, :3] @ percept.velocity[:3]
-        self.map.update(scan, self._map_from_level, velocity, time_s, time_s - self._scanned_s)
+        map_from_camera = self._map_from_level @ level_from_camera
+        velocity = map_from_camera[:2, :3] @ percept.velocity[:3]
+        passed = map_from_camera[:2, 3]
+        if seen.pose and seen.pose.mount_is_known:
+            passed = min(passed, (map_from_camera @ invert(seen.pose.base_from_camera))[:2, 3], key=velocity.dot)
+        self.map.follow(map_from_camera[:2, 3], passed, velocity)
+        self.map.update(scan, self._map_from_level, time_s, time_s - self._scanned_s)
         if percept.tracks:
             map_from_world = invert(self.world_from_map)
             self.map.forget_trails([track.moved(map_from_world, 0) for track in percept.tracks], time_s)

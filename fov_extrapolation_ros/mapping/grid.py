@@ -11,15 +11,19 @@ from fov_extrapolation_ros.memory.tracks import Track
 FREE, OCCUPIED, UNKNOWN = 0, 100, -1
 _MARGIN_CELLS = 3
 BEAMS = 360
+_MOST_GROWTH = 0.8  # of a footprint, in the thing's heights
 
 
 def footprint(track: Track, cell_m: float) -> Points:
-    """Points that cover the ground under a thing."""
+    """Points that cover the ground under a thing, and a little more while its place is uncertain."""
     length, width, height = track.size
+    heading, (most_m, least_m, angle) = math.atan2(track.velocity[1], track.velocity[0]), track.error_ellipse
+    cos, sin = math.cos(angle - heading), math.sin(angle - heading)
+    length += min(2 * math.hypot(most_m * cos, least_m * sin), _MOST_GROWTH * height)
+    width += min(2 * math.hypot(most_m * sin, least_m * cos), _MOST_GROWTH * height)
     along, across = (
         side * (np.arange(n + 1) / n - 0.5) for side in (length, width) for n in [1 + int(1.5 * side / cell_m)]
     )
-    heading = math.atan2(track.velocity[1], track.velocity[0])
     offsets = ((along + 1j * across[:, None]) * complex(math.cos(heading), math.sin(heading))).ravel()
     table, (x, y, z) = np.zeros((len(offsets), COLUMNS)), track.position
     table[:, X], table[:, Y] = x + offsets.real, y + offsets.imag

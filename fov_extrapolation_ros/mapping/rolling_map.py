@@ -37,11 +37,16 @@ class RollingMap:
         self._marks = Points.none()  # their weights count looks
         self.passing = Points.none()  # what moves is reported only while it is seen
 
-    def update(
-        self, scan: Scan, map_from_level: np.ndarray, velocity: np.ndarray, time_s: float, elapsed_s: float
-    ) -> None:
-        """`velocity` is the camera's, along the map's x and y."""
-        self._roll(map_from_level[:2, 3] / self._cell_m, velocity)
+    def follow(self, place_m: np.ndarray, rear_m: np.ndarray, velocity: np.ndarray) -> None:
+        """Centres the map on the camera's place. `rear_m` is the hindmost point that is known of the robot."""
+        corner, before = np.floor(place_m / self._cell_m).astype(int) - self._cells // 2, self._free_at
+        right, up = (corner - self._corner).clip(-self._cells, self._cells)
+        # A robot that moves on never sees what follows it, so the space that it has passed is not free.
+        way = velocity * (math.hypot(*velocity) > _STANDING_M_S)
+        self._corner, self._free_at = corner, np.empty_like(before)
+        _shift(before, right, up, np.array([*way, way @ (corner + 0.5 - rear_m / self._cell_m)]), self._free_at)
+
+    def update(self, scan: Scan, map_from_level: np.ndarray, time_s: float, elapsed_s: float) -> None:
         level_from_map, first_m = invert(map_from_level), (self._corner + 0.5) * self._cell_m
         map_from_cell = np.array([[self._cell_m, 0, first_m[0]], [0, self._cell_m, first_m[1]], [0, 0, 0], [0, 0, 1]])
         scan.judge_ground(self._free_at, level_from_map[:2] @ map_from_cell, time_s)
@@ -80,15 +85,6 @@ class RollingMap:
     def forget_free_space(self) -> None:
         self._free_at[:], self.passing = NEVER, Points.none()
 
-    def _roll(self, place: np.ndarray, velocity: np.ndarray) -> None:
-        """About the camera's place, in cells."""
-        corner, before = np.floor(place).astype(int) - self._cells // 2, self._free_at
-        right, up = (corner - self._corner).clip(-self._cells, self._cells)
-        # A camera that moves on never sees what follows it, so the space that it has passed is not free.
-        way = velocity * (math.hypot(*velocity) > _STANDING_M_S)
-        self._corner, self._free_at = corner, np.empty_like(before)
-        _shift(before, right, up, np.array([*way, way @ (corner + 0.5 - place)]), self._free_at)
-
     def _merged(self, points: Points) -> Points:
         return points.merged(self._cell_m, self._corner, self._cells)
 
@@ -121,7 +117,7 @@ class RollingMap:
 def _shift(before: np.ndarray, right: int, up: int, ahead: np.ndarray, after: np.ndarray) -> None:
     """Keeps the cells whose column, row and 1 have no negative product with `ahead`."""
     for row in range(len(after)):
-        after[row] = NEVER
+        after[row].fill(NEVER)
         if 0 <= row + up < len(after):
             source, target = before[row + up, max(right, 0) :], after[row, max(-right, 0) :]
             first = ahead[0] * max(-right, 0) + ahead[1] * row + ahead[2]

@@ -147,14 +147,15 @@ def _sort(
             if error < _TRUSTED_ERROR and not is_stretched[v, u] and motion[v, u] != _OUTLINE:
                 kind = int(motion[v, u] == _MOVING)
                 point = points[kind, counts[kind]]
-                point[:] = 0
+                point.fill(0)
                 point[X], point[Y], point[Z], point[LABEL] = x * depth, y * depth, height, labels[v, u]
                 point[ERROR_M], point[WEIGHT] = range_m * error, (depth / focal_px) ** 2
                 counts[kind] += 1
 
 
 @kernel(
-    filled(2, float64), given(2, float64), float64, _PROJECTION, given(2, boolean), given(2), given(2, float64), float64,
+    filled(2, float64), given(2, float64), float64, _PROJECTION, given(2, boolean), given(2), given(2, float64),
+    float64,
 )  # fmt: skip
 def _judge_ground(
     free_at: np.ndarray, level_from_cell: np.ndarray, time_s: float, projection: Any, is_ground: np.ndarray,

@@ -108,7 +108,7 @@ class Detector:
             ]
         parts = [each for patch in patches(vehicles, _LEAST_SHARE) for each in self._vehicles(patch)]
         for patch in patches(movable & ~vehicles, _LEAST_SHARE):
-            parts.append((patch, 2 * np.count_nonzero(self._moving_part(patch, False)) > np.count_nonzero(patch.mask)))
+            parts.append((patch, bool(2 * self._moving_part(patch, False).sum() > patch.mask.sum())))
         found = [self._placed(patch, moves) for patch, moves in parts if moves or patch.of(self.expected).any()]
         if not (rest := list(patches(doubted & ~movable, _LEAST_UNLABELLED_SHARE))):
             return found
@@ -127,7 +127,7 @@ class Detector:
         """With whether each moves. Vehicles in a row run together in the labels, and only one of them may."""
         moves = self._moving_part(patch, True)
         count = np.count_nonzero(moves)
-        is_moving = count > 0.85 * np.count_nonzero(patch.mask)
+        is_moving = bool(count > 0.85 * np.count_nonzero(patch.mask))
         if is_moving or count < 2 * _LEAST_SHARE * self.labels.size:
             return [(patch, is_moving)]
         whole = np.zeros(self.labels.shape, bool)

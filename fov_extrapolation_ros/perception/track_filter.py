@@ -5,17 +5,17 @@ from collections import defaultdict
 
 import numpy as np
 
-from fov_extrapolation_ros.labels import UNKNOWN_LABEL, is_vehicle
+from fov_extrapolation_ros.labels import UNKNOWN_LABEL, Label, is_vehicle
 from fov_extrapolation_ros.memory.tracks import Sprite, Track
 from fov_extrapolation_ros.perception.sighting import TWO_WHEELERS, Sighting
 
 GATE, _CLEAR = 12.0, 8.0  # squared standard deviations: of a match, and of a speed from 0
-SLOWEST_M_S, _STOPPING_M_S = 0.4, 2.0
+SLOWEST_M_S, _STOPPING_M_S, _RIDING_M_S = 0.4, 2.0, 3.0
 _CAR_LENGTH_M, _CAR_WIDTH_M = 4.2, 1.8
 _CONFIRMING = 3  # flows, of which a whole sighting is worth half
 _RANGE_BIAS = 0.1  # no number of sightings averages it away, and it turns the camera's speed into the thing's
 _FLOW_NOISE, _OUTLIER = 1.5, 6.0
-_ACCELERATIONS = 0.4, 1.5  # spectral densities in m²/s³: of anything, and of a vehicle
+_ACCELERATIONS = 0.4, 1.5  # spectral densities in m²/s³: of anything, and of what has wheels
 _TENTATIVE_S, _VANISHED_S = 0.25, 1.0
 _VAGUEST_M = 3.5
 _TURNING_S, _BEND_S = 0.7, 3.0  # how soon a turn is learned, and how long it is taken to last
@@ -57,7 +57,7 @@ class TrackFilter:
         cos, sin = math.cos(angle), math.sin(angle)
         transition[2:, 2:] = [[cos, -sin], [sin, cos]]
         self._turn_rad_s *= math.exp(-seconds / _BEND_S)
-        density = _ACCELERATIONS[bool(is_vehicle(self.label))] * seconds
+        density = _ACCELERATIONS[bool(is_vehicle(self.label) or self._is_ridden)] * seconds
         noise = density * seconds**2 / 3 * _POSITION + density * seconds / 2 * _BOTH + density * _VELOCITY
         self.state, self.covariance = transition @ self.state, transition @ self.covariance @ transition.T + noise
         self._bias = transition @ self._bias
@@ -144,6 +144,10 @@ class TrackFilter:
         return math.hypot(*self.state[_PACE])
 
     @property
+    def _is_ridden(self) -> bool:
+        return self.label in TWO_WHEELERS or (self.label == Label.PERSON and self.speed_m_s > _RIDING_M_S)
+
+    @property
     def position(self) -> np.ndarray:
         return np.array([*self.state[_PLACE], self.z_m])
 
@@ -162,7 +166,7 @@ class TrackFilter:
         footprint = (max(self.width_m, 0.4),) * 2
         if is_vehicle(self.label):  # it is seen from the side, or from an end
             footprint = max(min(2.3 * self.width_m, _CAR_LENGTH_M), self.width_m), min(self.width_m, _CAR_WIDTH_M)
-        if self.label in TWO_WHEELERS:
+        if self._is_ridden:
             footprint = 1.8, 0.7
         covariance = np.diag([0, 0, 0.2**2, 0, 0, 0.1**2])
         covariance[_ON_GROUND] = self.covariance + self._bias * self._bias[:, None]

@@ -107,8 +107,8 @@ class AheadView(DrawnView):
         pixels, (height, width) = self.wide.still_bgr(), self.camera.shape
         inpaint(pixels, self._gone)
         u, v = self._warp.positions
-        places = (cv2.resize(each, (width, height)) for each in (u * width - 0.5, v * height - 0.5))
-        return cv2.remap(pixels, *places, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+        columns, rows = (cv2.resize(each, (width, height)) for each in (u * width - 0.5, v * height - 0.5))
+        return cv2.remap(pixels, columns, rows, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
 
     def _pixels(self) -> np.ndarray:
         return softened(super()._pixels(), _SOFTNESS * self._warp.drift)
