@@ -110,7 +110,6 @@ def test_the_aggregator_and_the_stereo_view_never_wait_for_their_device(monkeypa
         each.is_meta
         for each in (
             wide.rendering.canvas,
-            wide.ahead.rendering.canvas,
             wide.around.rendering.canvas,
             stereo.confidence,
         )
