@@ -7,7 +7,6 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torchmetrics.image.fid import FrechetInceptionDistance
 
 from fov_extrapolation_ros.backends.devices import to_planes
 from fov_extrapolation_ros.errors import InputError
@@ -28,6 +27,8 @@ class Realism:
     def __init__(
         self, extract: Callable[[Tensor], Tensor], features: int, device: torch.device, of_clips: bool = False
     ) -> None:
+        from torchmetrics.image.fid import FrechetInceptionDistance  # it takes seconds to import
+
         self._distance, self._device = FrechetInceptionDistance(_Features(extract, features)).to(device), device
         self.samples, self._of_clips = 0, of_clips
 
