@@ -10,6 +10,7 @@ from fov_extrapolation_ros.memory.tracks import Sprite, Track
 from fov_extrapolation_ros.perception.sighting import TWO_WHEELERS, Sighting
 
 GATE, _CLEAR = 12.0, 8.0  # squared standard deviations: of a match, and of a speed from 0
+_OTHER_KIND = 5.0  # added to a match of a vehicle with a person or a two-wheeler
 SLOWEST_M_S, _STOPPING_M_S, _RIDING_M_S = 0.4, 2.0, 3.0
 _CAR_LENGTH_M, _CAR_WIDTH_M = 4.2, 1.8
 _CONFIRMING = 3  # flows, of which a whole sighting is worth half
@@ -78,6 +79,8 @@ class TrackFilter:
 
     def distance(self, seen: Sighting) -> float:
         unlike, detection = math.log(seen.height_m / self.height_m) ** 2 / 0.3**2, seen.detection
+        if UNKNOWN_LABEL not in (self.label, detection.label) and is_vehicle(self.label) != is_vehicle(detection.label):
+            unlike += _OTHER_KIND
         distance = unlike + _squared(*self._place_gap(seen), (self.width_m / 4) ** 2)
         if distance > GATE:
             return GATE

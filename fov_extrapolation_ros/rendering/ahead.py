@@ -23,6 +23,7 @@ from fov_extrapolation_ros.rendering.sprites import patches_of
 
 # The blur, as a share of how far a pixel may be displaced. More would lower the mean error further, and show less.
 _SOFTNESS = 0.3
+_GUESS_BLUR = 0.03  # of the picture's height
 _HIDDEN = 1.4  # a surface lay behind one that is this much nearer
 _GUESS_COLOUR_ERROR, _GUESS_DEPTH_ERROR = 0.15, 0.5
 _LEAST_COLOUR_ERROR, _ERROR_PER_CONTRAST = 0.025, 0.65
@@ -108,15 +109,18 @@ class AheadView(DrawnView):
         inpaint(pixels, self._gone)
         u, v = self._warp.positions
         columns, rows = (cv2.resize(each, (width, height)) for each in (u * width - 0.5, v * height - 0.5))
-        return cv2.remap(pixels, columns, rows, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+        pixels = cv2.remap(pixels, columns, rows, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+        guessed = cv2.blur((self._source == Source.IMAGINED.value).astype(np.float32), (5, 5))
+        return softened(pixels, np.hypot(_SOFTNESS * self._warp.drift, _GUESS_BLUR * guessed))
 
-    def _pixels(self) -> np.ndarray:
-        return softened(super()._pixels(), _SOFTNESS * self._warp.drift)
+    @cached_property
+    def _source(self) -> np.ndarray:
+        source = self._carried(self.wide.still_source).clip(min=Source.REMEMBERED.value)
+        return np.where(self._warp.is_new, np.uint8(Source.IMAGINED), source)
 
     @cached_property
     def still_source(self) -> Tensor:
-        source = self._carried(self.wide.still_source).clip(min=Source.REMEMBERED.value)
-        return self._enlarged(np.where(self._warp.is_new, np.uint8(Source.IMAGINED), source))
+        return self._enlarged(self._source)
 
     @cached_property
     def still_uncertainty(self) -> Tensor:

@@ -81,15 +81,12 @@ class DrawnView(ABC):
             result[patch.window] = values.where(uploaded(patch.mask, still.device), result[patch.window])
         return result
 
-    def _pixels(self) -> np.ndarray:
+    @cached_property
+    def bgr(self) -> np.ndarray:
         pixels = self.still_bgr()
         for patch in self._patches:
             pixels[patch.window] = cv2.blendLinear(patch.bgr, pixels[patch.window], patch.opacity, 1 - patch.opacity)
         return pixels
-
-    @cached_property
-    def bgr(self) -> np.ndarray:
-        return self._pixels()
 
     @cached_property
     def uncertainty(self) -> Tensor:

@@ -17,6 +17,7 @@ _MOST_SLANT_RAD = 0.5  # a flat picture that is passed would end up seen edge on
 _COLOUR_ERRORS = (0.1, 0.28)  # in its right place, and a whole width off
 _LEAST_DEPTH_ERROR = 0.1
 _SOFTNESS = 0.7  # the blur's reach, in standard deviations of the thing's place
+_MOST_BLUR = 0.15  # of its width, so that it can still be recognised
 _MOST_ZOOM = 4.0  # beyond this, its picture is only a patch of colour, and fades
 _LAST, _OUTLINE = np.array([0, 0, 1]), np.array([(x / 4, y, 1) for x in range(5) for y in (0, 1)]).T
 _VEHICLE_ASPECT = 2.2  # width over height, between that seen from an end and from the side
@@ -58,7 +59,7 @@ def _patch(track: Track, sprite: Sprite, view: View, ahead_s: float, observed: r
     ways = np.array([[-y, x, 0, -y * ahead_s, x * ahead_s, 0], [x, y, 0, x * ahead_s, y * ahead_s, 0]])
     across_m, along_m = np.sqrt((ways @ track.covariance * ways).sum(1).clip(min=0)).tolist()
     pixel_m = max(math.hypot(*plane[:, 0]), 1e-9)
-    reach = min(round(_SOFTNESS * across_m / pixel_m), max(sprite.mask.shape))
+    reach = min(round(_SOFTNESS * across_m / pixel_m), int(_MOST_BLUR * sprite.mask.shape[1]))
     window = _window(camera_from_pixel, sprite.mask.shape, reach + 1, lens, view.camera.shape, is_cylinder)
     if not window or (window[1].start in observed and window[1].stop - 1 in observed):
         return None
