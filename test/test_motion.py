@@ -72,3 +72,11 @@ def test_a_cars_height_mends_the_networks_metres_and_their_dispute_is_stated():
 @pytest.mark.parametrize("case", [(0.07, 0.07, 3.5), (0.07, 1.2, 1.65)], ids=["too high for a car", "one picture"])
 def test_what_only_passes_for_a_car_gives_no_metres(case):
     assert not driven(*case)[1].is_known
+
+
+def test_a_unit_that_drifts_faster_than_it_is_mended_says_so():
+    scale, stretch = ScaleEstimate(0.06, has_odometry=False), 1.0
+    for _ in range(30):
+        scale.drift(0.01)
+        stretch *= 1.03 * scale.correct(-math.log(stretch), 0.06, 0.01, "camera height")
+    assert 0.3 < math.log(stretch) < 2.5 * scale.error

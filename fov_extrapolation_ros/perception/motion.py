@@ -1,7 +1,7 @@
 """The camera's motion between a keyframe and a later frame, from the corners that both show."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import cv2
@@ -16,6 +16,7 @@ from fov_extrapolation_ros.perception.two_view import MotionPrior, TwoViews, adj
 FEWEST_CORNERS = 15
 # Relative errors of a corner's depth. They are wide because all corners share much of them.
 _FREE_DEPTH_ERROR, _RELIEF_ERROR, _OWN_RELIEF_ERROR = 10.0, 0.3, 0.6
+_HELD_RAD = 1e-4
 _SIDEWAYS_RAD = 0.002  # of parallax; below it, a step and its mirror image lead to the same solution
 _CORNER_NOISE_PX, _NOISE_PER_TURN = 0.3, 0.015
 USUAL_JITTER_RAD, LEAST_JITTER_RAD = math.radians(0.2), math.radians(0.08)  # of odometry's rotation
@@ -97,11 +98,16 @@ class Matches:
         starts = [start, rigid(mirrored, start[:3, 3] * [-1, -1, 1])][: 1 + (math.hypot(right, down) > _SIDEWAYS_RAD)]
         tried = (self._adjusted(loose_prior(each, typical_depth_m), relief, _RELIEF_ERROR, weights) for each in starts)
         prior = loose_prior(min(tried, key=lambda each: each.cost).after_from_before, typical_depth_m)
-        error = np.hypot((2 - corners.is_landmark) * corners.error, _OWN_RELIEF_ERROR)
-        solved = self._adjusted(prior, corners.inverse_depth, error, weights)
+        error = (2 - corners.is_landmark) * corners.error
+        solved = self._adjusted(prior, corners.inverse_depth, np.hypot(error, _OWN_RELIEF_ERROR), weights)
         # With nothing to hold the motion, some of the chance matches with another scene always agree on one.
         fewest = max(FEWEST_CORNERS, min(2 * FEWEST_CORNERS, 0.7 * len(corners)))
-        return solved if solved.inliers.sum() >= fewest else None
+        if solved.inliers.sum() < fewest:
+            return None
+        # Depths that loose favour a longer step, so its length is found once more, by their own errors.
+        held = MotionPrior(solved.after_from_before, _HELD_RAD, prior.along_error_m, _HELD_RAD * typical_depth_m)
+        scaled = self._adjusted(held, corners.inverse_depth, error, weights)
+        return replace(solved, after_from_before=scaled.after_from_before)
 
     def _adjusted(
         self, prior: MotionPrior, inverse_depth: np.ndarray, error: np.ndarray | float, weights: np.ndarray

@@ -100,6 +100,8 @@ class ScaleEstimate:
         """Takes a measurement of how much too short all lengths are. Returns the factor to stretch them by."""
         if error >= KNOWN_SCALE_ERROR:
             return 1.0
+        # A shortfall that lasts shows that the unit drifts faster than it is mended.
+        self.error += _FOLLOWING * max(min(abs(log_shortfall) / 2, 0.9 * KNOWN_SCALE_ERROR) - self.error, 0)
         worth = 2 * self.error**2 / (self.error**2 + error**2)  # 1 for a measurement as good as the estimate
         gain = min(1.0, worth * self._share(travel, _STEADY_TRAVEL)) if self.is_known else 1.0
         self.error = max(self.error * math.sqrt(1 - gain), min(self.error, error))
