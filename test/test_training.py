@@ -80,18 +80,17 @@ def test_an_output_folder_serves_one_network(bag, tmp_path):
     [
         ("labels", ["--set", "distil=false"], "scene"),
         ("stereo", ["--set", "phases=23"], "stereo"),
-        ("aggregator", ["--set", "episodes=1"], "aggregator"),
+        ("aggregator", ["--set", "episodes=1", "streams=1"], "aggregator discriminators"),
     ],
 )
 def test_each_network_trains_and_reports(kitti_like, tmp_path, monkeypatch, network, options, changed):
     monkeypatch.setattr("fov_extrapolation_ros.training.loop._REPORTS", 1)
     monkeypatch.setattr("fov_extrapolation_ros.training.tasks.task.Task.held_out_batches", 1)
     monkeypatch.setattr(SupervisedTask, "held_out_batches", 1)
-    monkeypatch.setattr("fov_extrapolation_ros.training.tasks.aggregator.AggregatorTask.held_out_batches", 1)
     (tmp_path / "split.txt").write_text("".join(f"drive_sync {n} l\n" for n in range(6)))
     data = ["--data", kitti_like, "--split", tmp_path / "split.txt", "--held-out", 0.3]
     assert not command("train", network, *data, "--output", tmp_path / "out", "--steps", 2, *QUICK, *options)
-    assert changed_networks(tmp_path / "out") == {changed}
+    assert changed_networks(tmp_path / "out") == set(changed.split())
     (row,) = csv.DictReader((tmp_path / f"out/{network}-curves.csv").read_text().splitlines())
     assert any(name.startswith("held_out") for name in row) and np.isfinite(list(map(float, row.values()))).all()
     assert cv2.imread(str(tmp_path / f"out/{network}-held-out.jpg")).std() > 10

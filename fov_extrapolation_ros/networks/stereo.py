@@ -4,6 +4,7 @@ Each makes a view to the right. The right-to-left branch is the same weights on 
 """
 
 from collections.abc import Sequence
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -37,6 +38,10 @@ class _Hourglass(nn.Module):
             nn.Conv2d(2 * width, width, 1),
         )
         self.up = nn.Sequential(convolution(width, width), PreciseHead(width, outputs))
+
+    @property
+    def head(self) -> nn.Conv2d:
+        return cast(nn.Conv2d, self.up[1])
 
     def forward(self, x: Tensor) -> Tensor:
         fine = self.down(x)
@@ -85,5 +90,5 @@ class StereoNetwork(Network):
         head = {f"head.{name}": values[:1] for name, values in scene.heads.depth.state_dict().items()}
         known = scene.state_dict() | head
         network.predictor.load_state_dict({name: known[name] for name in network.predictor.state_dict()})
-        zeroed(network.mender.both.up[1])
+        zeroed(network.mender.both.head)
         return network

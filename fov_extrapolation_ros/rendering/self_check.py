@@ -29,6 +29,7 @@ _SOONEST_S, _LATEST_S = 0.25, 3.0  # between checks, which grow rarer as the est
 _FORGETTING_S = 20.0
 _PRIOR = 0.03  # as if this mean error had been expected, and found, over one check
 _LEVEL_PRIOR = 0.01
+_BAND_ERROR = 0.33  # the bands show other things than the sides, so their ratios differ by this much in the logarithm
 _LIMITS = ((0.6, 4.0), (1.0, 4.0))  # depth is checked against depth with the same faults, so it only adds caution
 _SURE_DEPTH_ERROR = 0.2
 
@@ -71,16 +72,22 @@ class SelfCheck:
         actual, expected = self._sums[:LEVELS].unbind(2)
         # A level that has hardly been met takes after the others.
         levels = (actual + _LEVEL_PRIOR * colour.sqrt()) / (expected + _LEVEL_PRIOR)
-        return Calibration(levels.T.clamp(*_LIMITS[0]).contiguous(), depth)
+        return Calibration(_discounted(levels.T).clamp(*_LIMITS[0]).contiguous(), depth)
 
     def facts(self) -> dict[str, object]:
-        """For the diagnostics: the factors by which the stated errors are corrected."""
+        """For the diagnostics: actual over expected errors in the bands."""
         factors = {
             f"{what}_error_factor_{source}": f"{value:.2f}"
             for what, values in zip(("colour", "depth"), to_array(self._ratios()), strict=True)
             for source, value in zip(("remembered", "imagined"), values, strict=True)
         }
         return {"self_checks": self.count, **factors}
+
+
+def _discounted(ratios: Tensor) -> Tensor:
+    """Breiman's garrote: a ratio that the bands alone explain becomes 1, and a large one stays nearly whole."""
+    logs = ratios.clamp(min=1e-3).log()
+    return (logs * (1 - _BAND_ERROR**2 / logs.square().clamp(min=_BAND_ERROR**2))).exp()
 
 
 def _errors(memory: Slots, made: Rendering, steps: Steps, columns: slice) -> Tensor:

@@ -15,7 +15,7 @@ from fov_extrapolation_ros.backends.devices import uploaded
 from fov_extrapolation_ros.geometry.sampling import box_blur, inside, reduced, resize, sample
 from fov_extrapolation_ros.geometry.views import View, lens_of
 from fov_extrapolation_ros.geometry.warping import COLOUR, NO_SCORE, Channel
-from fov_extrapolation_ros.labels import Label, is_movable
+from fov_extrapolation_ros.labels import FIRST_MOVABLE, Label, is_movable
 from fov_extrapolation_ros.memory.keyframes import Keyframe
 from fov_extrapolation_ros.networks.aggregator import HIDDEN, AggregatorNetwork
 from fov_extrapolation_ros.rendering import cues
@@ -88,6 +88,12 @@ def _mixed(
     # Detail of what has been painted over would stay behind as bright outlines.
     change = box_blur((result - colour).abs().mean(1, keepdim=True), 1) / _PAINTED_OVER
     return result, (1 - soften - smear - reflect).clamp(0, 1.2) / (1 + change.square().square())
+
+
+def _likeliest(logits: Tensor, remembered_labels: Tensor) -> Tensor:
+    """A person or a vehicle only where one is remembered. Having seen rows of parked cars, it would invent more."""
+    still = logits[:, :FIRST_MOVABLE].max(1).indices
+    return logits.max(1).indices.where(cues.near_movables(remembered_labels) > 0, still)
 
 
 def unwarped(warped: Warped) -> Warped:
@@ -180,7 +186,7 @@ class Synthesiser:
                 blended.remembered, torch.lerp(depth, reflected_depth, to_reflection) + nearer
             ),
             depth_error=torch.exp(3 * depth_doubt - 1.8) * depth_scale,
-            labels=logits.max(1).indices,
+            labels=_likeliest(logits, blended.labels),
             label_logits=logits,
             picture=picture.detach(),
             hidden=hidden,

@@ -21,7 +21,7 @@ from fov_extrapolation_ros.rendering.render import Rendering
 # A place that is not looked at may change. After this long, most of the trust in its memory is gone.
 _STALE_S = 120.0
 _STALE_COLOUR_ERROR, _STALE_DEPTH_ERROR = 0.2, 0.3
-GUESS_COLOUR_ERROR = 0.12
+GUESS_COLOUR_ERROR = 0.13
 _FINE_OVER_CELL_ERROR = 1.3  # cells average away some of the error that pixels have
 LEVELS, _LOWEST_LEVEL, _LEVEL_STEP = 4, 0.015, 2.5
 _LEAST_COLOUR_ERROR = 0.002  # 0 is kept for what is observed

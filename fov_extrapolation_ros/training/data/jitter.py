@@ -8,9 +8,6 @@ import torch
 from torch import Tensor
 
 from fov_extrapolation_ros.backends.devices import in_float32
-from fov_extrapolation_ros.labels import Label
-
-GLARE_SHARE = 0.2
 
 
 def planes(pixels: Tensor) -> Tensor:
@@ -34,17 +31,6 @@ def degraded(bgr: np.ndarray, random: np.random.Generator) -> np.ndarray:
         gain = random.uniform(0.3, 1.5)
         return cv2.addWeighted(bgr, 1 + gain, cv2.GaussianBlur(bgr, (3, 3), 0.8), -gain, 0)
     return bgr
-
-
-def with_glare(bgr: np.ndarray, labels: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    """Against the sun a road burns out to the white of the sky, and must still be taken for ground."""
-    road, sky = (cv2.blur((labels == each).astype(np.float32), (5, 5)) for each in (Label.ROAD, Label.SKY))
-    patches = cv2.resize(random.random((3, 5), np.float32), labels.shape[::-1], interpolation=cv2.INTER_CUBIC)
-    # It is brightest in the distance, where it meets the sky. The camera then exposes the rest less.
-    farness = np.linspace(random.uniform(0, 2), 0, len(labels), dtype=np.float32)[:, None]
-    glare = (road * (2 * patches + farness + random.uniform(-1.2, 0.6)).clip(0, 1) + sky)[..., None]
-    lit = bgr * (random.uniform(0.35, 1) + random.uniform(1, 6) * glare) + random.uniform(0, 220) * glare
-    return np.asarray(lit.clip(0, 255), np.uint8)
 
 
 @dataclass(frozen=True)

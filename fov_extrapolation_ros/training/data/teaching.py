@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fov_extrapolation_ros.backends.devices import to_array, to_planes
+from fov_extrapolation_ros.backends.devices import to_array, to_pixels, to_planes
 from fov_extrapolation_ros.datasets.clips import Clip, Sample, samples_of
 from fov_extrapolation_ros.datasets.label_sets import MEMBERS, LabelSet, is_coarse
 from fov_extrapolation_ros.geometry.sampling import resize
@@ -17,6 +17,7 @@ from fov_extrapolation_ros.networks.scene import SceneNetwork
 from fov_extrapolation_ros.networks.weights import identity
 from fov_extrapolation_ros.training.data import cache
 from fov_extrapolation_ros.training.data.detections import agree_with_boxes, detect, has_rare_things
+from fov_extrapolation_ros.training.data.glare import without_holes
 from fov_extrapolation_ros.training.data.targets import Targets
 from fov_extrapolation_ros.training.teacher import Teacher
 
@@ -109,9 +110,10 @@ def _teach(
     name = targets.teachers[-1]
     for sample, image in _images(targets, samples, device, workers):
         parallax, probabilities = predict(sample, image)
-        if not sample.depth:
-            cache.write_parallax(targets.path(f"parallax-{name}", sample), to_array(parallax))
         labels = _labels(probabilities, targets.label_sets(sample), sample.labels is not None)
+        if not sample.depth:
+            mended = without_holes(to_array(parallax), to_pixels(image), labels)
+            cache.write_parallax(targets.path(f"parallax-{name}", sample), mended)
         cache.write_image(targets.path(f"labels-{name}", sample), labels)
 
 

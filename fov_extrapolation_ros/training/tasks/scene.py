@@ -14,7 +14,8 @@ from fov_extrapolation_ros.labels import UNKNOWN_LABEL, Label
 from fov_extrapolation_ros.networks.scene import SceneNetwork, unfamiliarity
 from fov_extrapolation_ros.networks.weights import Network
 from fov_extrapolation_ros.training.data.crops import Crop, Sampler, Window
-from fov_extrapolation_ros.training.data.jitter import GLARE_SHARE, ColourJitter, degraded, planes, with_glare
+from fov_extrapolation_ros.training.data.glare import GLARE_SHARE, with_glare
+from fov_extrapolation_ros.training.data.jitter import ColourJitter, degraded, planes
 from fov_extrapolation_ros.training.data.negatives import negative_of
 from fov_extrapolation_ros.training.data.rare_classes import RareClasses
 from fov_extrapolation_ros.training.data.targets import WINDOW, Targets

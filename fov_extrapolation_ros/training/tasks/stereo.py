@@ -18,7 +18,8 @@ from fov_extrapolation_ros.networks.weights import Network
 from fov_extrapolation_ros.settings import Checked, setting
 from fov_extrapolation_ros.training.data import cache
 from fov_extrapolation_ros.training.data.crops import Crop, Sampler
-from fov_extrapolation_ros.training.data.jitter import GLARE_SHARE, ColourJitter, planes, with_glare
+from fov_extrapolation_ros.training.data.glare import GLARE_SHARE, with_glare
+from fov_extrapolation_ros.training.data.jitter import ColourJitter, planes
 from fov_extrapolation_ros.training.data.targets import Targets
 from fov_extrapolation_ros.training.losses import common as losses
 from fov_extrapolation_ros.training.losses.perceptual import Perceptual
