@@ -5,10 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from driving import NARROW, ROOM, filmed, play
+from driving import NARROW, ROOM, STREET, alone, filmed, play
 
 from fov_extrapolation_ros.geometry import poses, tracking
 from fov_extrapolation_ros.perception.motion import Corners, Matches
+from fov_extrapolation_ros.perception.prior import Networks
 from fov_extrapolation_ros.perception.scale import ScaleEstimate
 
 CAMERA = NARROW.with_rows(256)
@@ -52,6 +53,23 @@ def test_the_covariance_covers_the_drift_that_a_wrong_focal_length_causes():
     exact, wrong = (math.degrees(math.sqrt(each.turn_variance)) for each in ends)
     assert 1.5 * exact < wrong
     assert degrees_off(ends[1].observation.world_from_camera, frames[-1].pose.odom_from_camera) < 3.5 * wrong
+
+
+@pytest.mark.parametrize(
+    "drive",
+    [
+        replace(STREET, rate_hz=4.0, route=lambda time_s: (12 * time_s, 0.0, 0.0)),
+        replace(ROOM, route=lambda time_s: (0.5 * time_s, 0.0, math.radians(120) * time_s)),
+    ],
+    ids=["3 m a frame", "12° a frame"],
+)
+def test_the_pose_network_starts_a_search_that_would_fail_without_it(drive, monkeypatch):
+    before, after = filmed(drive, 1 / drive.rate_hz)
+    helped = play(alone([before, after]))[-1].percept
+    monkeypatch.setattr(Networks, "motion", lambda *given: None)
+    unaided = play(alone([before, after]))[-1].percept
+    right, wrong = (degrees_off(each.from_previous, after.pose.from_earlier(before.pose)) for each in (helped, unaided))
+    assert right < 0.25 and wrong > 2 * right + 0.1
 
 
 def driven(first_error, later_error, height_m):

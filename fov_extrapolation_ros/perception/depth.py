@@ -26,6 +26,7 @@ _COARSE_HYPOTHESES, _FINE_HYPOTHESES = 16, 9
 # Sweeps that share their pictures are not independent, so only these shares of their information are added up.
 _KEPT_PER_KEYFRAME, _KEPT_OF_COARSE = 0.7, 0.1
 _DOUBT = 0.5
+_CARRYING_ERROR = 0.7  # a share of the change in depth: what has come nearer is measured better anew
 _UNREST_OF_CHANGE = 1.5
 
 
@@ -48,6 +49,7 @@ def _carried(
 ) -> Maps:  # fmt: skip
     # A prior that disagrees with the keyframe is doubted, and most where it would move a surface away.
     gap = (depth + shift - prior) * seen
+    information = information / (1 + information * (_CARRYING_ERROR * shift).square())
     return value + shift, information * seen * (1 - change).square(), change * was_still, gap + 0.5 * (-gap).relu()
 
 
