@@ -11,6 +11,7 @@ from fov_extrapolation_ros.memory.tracks import Sprite
 from fov_extrapolation_ros.perception.detection import Detection, Patch
 from fov_extrapolation_ros.perception.object_flow import Flow, Look
 
+_WORST_ERROR = 0.2  # even a guess must hold the range, or the flow's small errors add up
 TWO_WHEELERS = Label.RIDER, Label.BICYCLE, Label.MOTORCYCLE
 
 
@@ -45,7 +46,7 @@ class Sighting:
         behind_m = 0.6 if detection.label in TWO_WHEELERS else min(width_m / 2, 0.3)
         if is_vehicle(detection.label):
             behind_m = min(width_m, max(0.9, 3.0 - 0.6 * width_m), 1.8)
-        along = (detection.error * range_m + 0.1 * behind_m) ** 2
+        along = (min(detection.error, _WORST_ERROR) * range_m + 0.1 * behind_m) ** 2
         across = (0.12 * width_m + depth_m / grid.fx) ** 2
         skew = (along - across) * x * y
         covariance = np.array([[along * x * x + across * y * y, skew], [skew, along * y * y + across * x * x]])

@@ -13,7 +13,9 @@ GATE, _CLEAR = 12.0, 8.0  # squared standard deviations: of a match, and of a sp
 _OTHER_KIND = 5.0  # added to a match of a vehicle with a person or a two-wheeler
 SLOWEST_M_S, _STOPPING_M_S, _RIDING_M_S = 0.4, 2.0, 3.0
 _CAR_LENGTH_M, _CAR_WIDTH_M = 4.2, 1.8
-_CONFIRMING = 3  # flows, of which a whole sighting is worth half
+_CONFIRMING, _PROVING = 3, 6  # evidence, for a track and for drawing it: a flow counts 1, and a whole sighting half
+_COASTING_S = 0.2  # for each unit of evidence
+_SHARED = 0.5  # of a sighting's error of range, with the sightings before it
 _RANGE_BIAS = 0.1  # no number of sightings averages it away, and it turns the camera's speed into the thing's
 _FLOW_NOISE, _OUTLIER = 1.5, 6.0
 _ACCELERATIONS = 0.4, 1.5  # spectral densities in m²/s³: of anything, and of what has wheels
@@ -47,7 +49,7 @@ class TrackFilter:
         self._turn_rad_s, self._camera_velocity = 0.0, np.zeros(2)
         self._bias = np.zeros(4)  # how far the state is off if all its ranges were, by one standard deviation
         self._sprite: Sprite | None = None
-        self._sprite_worth = 0.0
+        self._sprite_worth, self._range_error = 0.0, seen.detection.error
         self._votes: dict[int, float] = defaultdict(float)
         self._follow_flow(seen)
 
@@ -119,7 +121,10 @@ class TrackFilter:
         if has_heading and seen.is_whole:
             turn = self._turn_rad_s + (x * self.state[3] - y * self.state[2]) / (x * x + y * y) / _TURNING_S
             self._turn_rad_s = min(max(turn, -_SHARPEST_RAD_S), _SHARPEST_RAD_S)
-        self._bias = _RANGE_BIAS * (self.state - (*seen.look.world_from_camera[:2, 3], *self._camera_velocity))
+        self._range_error += 0.3 * (seen.detection.error - self._range_error)
+        self._bias = max(_RANGE_BIAS, _SHARED * self._range_error) * (
+            self.state - (*seen.look.world_from_camera[:2, 3], *self._camera_velocity)
+        )
         self.seen_ns = self.in_view_ns = seen.look.time_ns
         # What is cut off by the picture's edge seems to move as more or less of it shows.
         self._whole_sightings, self._sightings = self._whole_sightings + seen.is_whole, self._sightings + 1
@@ -133,14 +138,18 @@ class TrackFilter:
         # A later picture is from a nearer angle, but a part of the thing must not replace the whole.
         self._sprite_worth *= _SPRITE_KEPT
         worth = seen.patch.mask.sum() * seen.range_m**2 * (1 if seen.is_whole else 0.6)
-        if self.is_confirmed and worth > self._sprite_worth:
+        if self.is_confirmed and self._evidence >= _PROVING and worth > self._sprite_worth:
             self._sprite, self._sprite_worth = seen.sprite(self.position), worth
 
     def _moves_clearly(self) -> bool:
         bias = self._bias[_PACE]
         clearness = _squared(self.state[_PACE], self.covariance[_PACE, _PACE] + bias * bias[:, None])
-        is_tried = self._sightings >= 3 and self._flows + self._whole_sightings / 2 >= _CONFIRMING
+        is_tried = self._sightings >= 3 and self._evidence >= _CONFIRMING
         return is_tried and clearness > _CLEAR and self.speed_m_s > SLOWEST_M_S
+
+    @property
+    def _evidence(self) -> float:
+        return self._flows + self._whole_sightings / 2
 
     @property
     def speed_m_s(self) -> float:
@@ -163,7 +172,8 @@ class TrackFilter:
         if not self.is_confirmed:
             return time_ns - self.seen_ns < _TENTATIVE_S * 1e9
         is_vague = self.covariance[0, 0] + self.covariance[1, 1] > _VAGUEST_M**2
-        return not is_vague and time_ns - self.in_view_ns < _VANISHED_S * 1e9
+        is_stale = time_ns - self.seen_ns > _COASTING_S * self._evidence * 1e9
+        return not (is_vague or is_stale) and time_ns - self.in_view_ns < _VANISHED_S * 1e9
 
     def track(self) -> Track:
         footprint = (max(self.width_m, 0.4),) * 2

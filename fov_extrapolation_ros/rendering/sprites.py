@@ -18,7 +18,7 @@ _COLOUR_ERRORS = (0.1, 0.28)  # in its right place, and a whole width off
 _LEAST_DEPTH_ERROR = 0.1
 _SOFTNESS = 0.7  # the blur's reach, in standard deviations of the thing's place
 _MOST_BLUR = 0.15  # of its width, so that it can still be recognised
-_MOST_ZOOM = 4.0  # beyond this, its picture is only a patch of colour, and fades
+_MOST_ZOOM = 4.0  # beyond this, its picture is only a patch of colour
 _LAST, _OUTLINE = np.array([0, 0, 1]), np.array([(x / 4, y, 1) for x in range(5) for y in (0, 1)]).T
 _VEHICLE_ASPECT = 2.2  # width over height, between that seen from an end and from the side
 
@@ -59,6 +59,8 @@ def _patch(track: Track, sprite: Sprite, view: View, ahead_s: float, observed: r
     ways = np.array([[-y, x, 0, -y * ahead_s, x * ahead_s, 0], [x, y, 0, x * ahead_s, y * ahead_s, 0]])
     across_m, along_m = np.sqrt((ways @ track.covariance * ways).sum(1).clip(min=0)).tolist()
     pixel_m = max(math.hypot(*plane[:, 0]), 1e-9)
+    if pixel_m * abs(fx) > _MOST_ZOOM * range_m:
+        return None
     reach = min(round(_SOFTNESS * across_m / pixel_m), int(_MOST_BLUR * sprite.mask.shape[1]))
     window = _window(camera_from_pixel, sprite.mask.shape, reach + 1, lens, view.camera.shape, is_cylinder)
     if not window or (window[1].start in observed and window[1].stop - 1 in observed):
@@ -73,11 +75,11 @@ def _patch(track: Track, sprite: Sprite, view: View, ahead_s: float, observed: r
     depth_m = 1 / np.maximum(nearness, 1e-6)
     places = (column * depth_m + reach + 1).clip(-1e4, 1e4), (row * depth_m + reach + 1).clip(-1e4, 1e4)
     drawn = cv2.remap(_blurred(sprite, reach), *places, cv2.INTER_LINEAR)
-    opacity = drawn[..., 3] * (nearness > 0) * np.float32(min(_MOST_ZOOM * range_m / (pixel_m * abs(fx)), 1) ** 2 / 255)
+    opacity = drawn[..., 3] * (nearness > 0) * np.float32(1 / 255)
     misplaced = across_m / max(pixel_m * sprite.mask.shape[1], 1e-3)
     return Patch(
         window,
-        opacity > opacity.max() / 2,
+        opacity > 0.5,
         opacity,
         cv2.cvtColor(drawn, cv2.COLOR_BGRA2BGR),
         depth_m,
