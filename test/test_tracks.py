@@ -1,6 +1,7 @@
 """Moving things, from the pictures to the wide view and the grid."""
 
 from dataclasses import replace
+from itertools import count
 
 import cv2
 import numpy as np
@@ -17,6 +18,7 @@ from fov_extrapolation_ros.labels import Label
 from fov_extrapolation_ros.mapping.grid import OCCUPIED
 from fov_extrapolation_ros.perception.detection import Detection, patches
 from fov_extrapolation_ros.perception.object_flow import Look, flow_of
+from fov_extrapolation_ros.perception.tracker import Tracker
 from fov_extrapolation_ros.pipeline import Pipeline
 from fov_extrapolation_ros.settings import Settings
 
@@ -24,18 +26,33 @@ DEMO, CROSSING_CAR = SyntheticDrive(camera=Camera.from_hfov(640, 192, 81)), 2
 SIDES = np.broadcast_to(np.abs(np.arange(640) - 319.5) > 160, (192, 640))
 
 
+def sighted(velocity, time_s):
+    """A thing 12 m ahead of a driving robot, detected by its true outline and depth."""
+    thing = tuple(replace(part, velocity=(*velocity, 0)) for part in (*crate(12, 0, (0.1, 2, 1.4)), *person(12, 0)))
+    drive = replace(STREET, camera=NARROW.with_rows(256), added=(thing,))
+    truth = drive.view_at(time_s)
+    (patch,) = patches(cv2.resize((truth.tracks > 0).view(np.uint8), NARROW.shape[::-1]) > 0, 0.001)
+    depth, relief = -np.log(np.median(truth.depth_m[truth.tracks > 0])), np.zeros(patch.mask.shape)
+    detection = Detection(patch, Label.CAR, depth, 0.05, relief, True, False, True, False, True)
+    return detection, Look(truth.bgr, NARROW, drive.pose_at(time_s).odom_from_camera, round(1e9 * time_s))
+
+
 @pytest.mark.parametrize("velocity", [(0, 1.5), (0, -9), (-5, 0), (6, 2), (0, 0)])
 def test_flow_gives_a_things_velocity_from_two_pictures(velocity):
-    thing = tuple(replace(part, velocity=(*velocity, 0)) for part in (*crate(12, 0, (0.1, 2, 1.4)), *person(12, 0)))
-    drive, looks = replace(STREET, added=(thing,)), []
-    for time_s in (0, 0.1):
-        truth = replace(drive, camera=NARROW.with_rows(256)).view_at(time_s)
-        looks.append(Look(truth.bgr, NARROW, drive.pose_at(time_s).odom_from_camera, round(1e9 * time_s)))
-    is_thing = truth.tracks > 0
-    (patch,) = patches(cv2.resize(is_thing.view(np.uint8), NARROW.shape[::-1]) > 0, 0.001)
-    depth, relief = -np.log(np.median(truth.depth_m[is_thing])), np.zeros(patch.mask.shape)
-    flow = flow_of(Detection(patch, Label.CAR, depth, 0.05, relief, True, False, True, False, True), *looks)
+    (_, before), (detection, now) = (sighted(velocity, time_s) for time_s in (0, 0.1))
+    flow = flow_of(detection, before, now)
     assert flow.velocity == pytest.approx(velocity, abs=1.0) and flow.velocity[1] == pytest.approx(velocity[1], abs=0.3)
+
+
+@pytest.mark.parametrize(("sightings", "is_proved"), [(3, False), (7, True)])
+def test_a_track_is_drawn_and_lasts_only_once_it_has_proved_itself(sightings, is_proved):
+    tracker = Tracker(0, count(1))
+    for detection, look in (sighted((0, 3), n / 10) for n in range(sightings)):
+        tracker.predict(look.time_ns)
+        tracker.update([detection], look.bgr, look.grid, look.world_from_camera)
+    (track,) = tracker.tracks
+    tracker.predict(look.time_ns + 9 * 10**8)
+    assert (track.sprite is not None) == bool(tracker.tracks) == is_proved
 
 
 @pytest.fixture(scope="module")

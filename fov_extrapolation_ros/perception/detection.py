@@ -12,11 +12,12 @@ from fov_extrapolation_ros.geometry.camera import Camera
 from fov_extrapolation_ros.geometry.ground import Ground, rays_of
 from fov_extrapolation_ros.labels import UNKNOWN_LABEL, is_movable, is_vehicle
 from fov_extrapolation_ros.perception.depth import DepthMaps
-from fov_extrapolation_ros.perception.medians import median
+from fov_extrapolation_ros.perception.medians import median, quantile
 
 STOPPED, TENTATIVE, CONFIRMED = 1, 2, 3  # the kinds of track that may be expected at a pixel
 _MOVING_UNREST, _UNEXPLAINED_UNREST = 0.57, 0.75
 _DEPARTURE = 0.33  # of the measured from the expected log depth
+_BEHIND = 0.3  # log depth, by which a second vehicle lies behind the first
 _RELIEF = 0.25  # where a track is expected, less evidence will do
 _LEAST_SHARE, _LEAST_UNLABELLED_SHARE = 0.001, 0.004  # of the picture
 _FOOT_ERROR_PX, _GROUND_ERROR = 1.5, 0.05
@@ -128,11 +129,18 @@ class Detector:
         moves = self._moving_part(patch, True)
         count = np.count_nonzero(moves)
         is_moving = bool(count > 0.85 * np.count_nonzero(patch.mask))
-        if is_moving or count < 2 * _LEAST_SHARE * self.labels.size:
-            return [(patch, is_moving)]
-        whole = np.zeros(self.labels.shape, bool)
-        whole[patch.window] = moves
-        return [(part, True) for part in patches(whole, 2 * _LEAST_SHARE)]
+        if not is_moving and count < 2 * _LEAST_SHARE * self.labels.size:
+            return [(patch, False)]
+        # They also run together one behind another.
+        moves, depth, parts = patch.mask if is_moving else moves, self.maps.expected[patch.window], []
+        is_near = depth > quantile(depth[moves], 0.7) - _BEHIND
+        least = (1 if is_moving else 2) * _LEAST_SHARE
+        for layer in (moves & is_near, moves & ~is_near):
+            whole = np.zeros(self.labels.shape, bool)
+            whole[patch.window] = layer
+            parts += [(part, True) for part in patches(whole, least)]
+            least = 2 * _LEAST_SHARE
+        return parts
 
     def _moving_part(self, patch: Patch, may_be_fast: bool) -> np.ndarray:
         """Within the window. Plain parts follow the textured ones round them."""

@@ -19,7 +19,7 @@ _SHARED = 0.5  # of a sighting's error of range, with the sightings before it
 _RANGE_BIAS = 0.1  # no number of sightings averages it away, and it turns the camera's speed into the thing's
 _FLOW_NOISE, _OUTLIER = 1.5, 6.0
 _ACCELERATIONS = 0.4, 1.5  # spectral densities in m²/s³: of anything, and of what has wheels
-_TENTATIVE_S, _VANISHED_S = 0.25, 1.0
+_TENTATIVE_S, _GONE_S, _VANISHED_S = 0.25, 0.35, 1.0
 _VAGUEST_M = 3.5
 _TURNING_S, _BEND_S = 0.7, 3.0  # how soon a turn is learned, and how long it is taken to last
 _SPRITE_KEPT = 0.9
@@ -84,7 +84,9 @@ class TrackFilter:
         if UNKNOWN_LABEL not in (self.label, detection.label) and is_vehicle(self.label) != is_vehicle(detection.label):
             unlike += _OTHER_KIND
         distance = unlike + _squared(*self._place_gap(seen), (self.width_m / 4) ** 2)
-        if distance > GATE:
+        # One that has left the view must not be drawn back by the next thing that leaves there.
+        is_beyond = seen.hidden_side @ (self.state[_PLACE] - seen.centre[:2]) > 0
+        if distance > GATE or (is_beyond and seen.look.time_ns - self.seen_ns > _GONE_S * 1e9):
             return GATE
         by_flow = math.inf
         if seen.flow:
