@@ -39,17 +39,18 @@ class Stage:
     recipe: dict[str, str] = field(default_factory=dict)
 
 
-BUDGETS = {"cpu": Budget(1, 1, 0, 1), "gpu": Budget(10, 4, 8, 10)}
+BUDGETS = {"cpu": Budget(1, 1, 0, 1), "gpu": Budget(3, 4, 12, 5)}
 _STILLS, _VIDEOS = "synthetic-stills:{stills}", ("synthetic:1", "synthetic-room:1")
 _STILLS_COUNT = 2000
 STAGES = (
     Stage("teacher", "teacher", 1200, 8, from_scratch=True),
     Stage("scene-start", "labels", 8000, 8, from_scratch=True, is_foundation=True, synthetic=(_STILLS,)),
-    Stage("pose", "depth", 1200, 4, is_foundation=True, synthetic=_VIDEOS),
-    Stage("scene", "labels", 2800, 8, 1.2e-3, synthetic=(_STILLS,)),
-    Stage("scene-final", "labels", 350, 8, 5e-4, synthetic=(_STILLS,)),
-    Stage("stereo", "stereo", 5600, 3, from_scratch=True, is_foundation=True),
-    Stage("aggregator", "aggregator", 4400, 3, from_scratch=True, is_foundation=True, synthetic=_VIDEOS),
+    Stage("scene", "depth", 7500, 16, 1.4e-3, synthetic=(_STILLS,)),
+    Stage("scene-final", "labels", 700, 8, 2.5e-4, synthetic=(_STILLS,)),
+    Stage("stereo-start", "stereo", 5600, 3, from_scratch=True, is_foundation=True),
+    Stage("stereo", "stereo", 2000, 4, recipe={"end_to_end": "true"}),
+    Stage("aggregator-start", "aggregator", 4400, 3, from_scratch=True, is_foundation=True, synthetic=_VIDEOS),
+    Stage("aggregator", "aggregator", 2500, 6, 1.6e-3, synthetic=_VIDEOS, recipe={"episodes": "130", "streams": "4"}),
 )
 
 

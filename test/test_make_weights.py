@@ -6,7 +6,7 @@ from support import ROOT
 
 from fov_extrapolation_ros.networks.weights import SHIPPED
 
-NETWORKS = {"labels": ["scene"], "depth": ["scene", "pose"]}
+NETWORKS = {"labels": ["scene"], "depth": ["scene", "pose"], "aggregator": ["aggregator", "discriminators"]}
 
 
 @pytest.mark.parametrize("start", [None, SHIPPED], ids=["from nothing", "from weights"])
@@ -34,8 +34,14 @@ def test_the_stages_build_on_each_other_and_resume(tmp_path, monkeypatch, start)
     with pytest.raises(KeyboardInterrupt):
         script["make_weights"](*arguments)
     made = {path.stem: path.read_bytes() for path in script["make_weights"](*arguments).iterdir()}
-    assert len(trained) == len(set(trained)) and set(made) == {"scene", "pose", "stereo", "aggregator"}
+    assert len(trained) == len(set(trained)) and set(made) == {
+        "scene",
+        "pose",
+        "stereo",
+        "aggregator",
+        "discriminators",
+    }
     if start:
         assert made["scene"] == (SHIPPED / "scene.safetensors").read_bytes() + b" scene scene-final"
     else:
-        assert made["scene"] == b" scene-start pose scene scene-final" and max(map(len, made.values())) < 100
+        assert made["scene"] == b" scene-start scene scene-final" and max(map(len, made.values())) < 100

@@ -6,6 +6,7 @@ from support import SMALL, view
 from fov_extrapolation_ros.backends.devices import to_planes
 from fov_extrapolation_ros.networks.pose import PoseNetwork
 from fov_extrapolation_ros.networks.scene import SceneNetwork
+from fov_extrapolation_ros.networks.stereo import StereoNetwork
 from fov_extrapolation_ros.networks.weights import SHIPPED, load_network, read_tensors, write_tensors
 from fov_extrapolation_ros.training.data.targets import Targets
 from fov_extrapolation_ros.training.loop import Loop
@@ -47,3 +48,14 @@ def test_a_checkpoint_without_the_scale_head_resumes_with_its_optimiser(tmp_path
         assert torch.equal(parameters[name], parameter)
         moments = after._optimiser.state[parameters[name]]["exp_avg"]
         assert torch.equal(moments, before._optimiser.state[parameter]["exp_avg"])
+
+
+def test_stereo_weights_with_a_merger_and_a_refiner_of_their_own_load_whole_and_answer_at_full_size(tmp_path):
+    tensors = StereoNetwork().state_dict()
+    facts = {"network": "stereo", "architecture": {"widths": [16, 32, 64, 128, 192], "mender_width": 12}}
+    write_tensors(tmp_path / "stereo.safetensors", tensors, facts)
+    network = load_network(StereoNetwork, tmp_path)
+    assert {"mender.merger.up.1.weight", "mender.refiner.up.1.weight"} < tensors.keys()
+    torch.testing.assert_close(network.state_dict(), tensors)
+    doubt, addition = network.mender(*(torch.rand(1, channels, 32, 64) for channels in (3, 1, 1)))
+    assert doubt.shape == (1, 1, 32, 64) and addition.shape == (1, 3, 32, 64)

@@ -12,12 +12,13 @@ from fov_extrapolation_ros.backends import backend
 from fov_extrapolation_ros.backends.devices import to_array
 from fov_extrapolation_ros.datasets.synthetic.solids import car, person
 from fov_extrapolation_ros.geometry.poses import from_rotation_vector
-from fov_extrapolation_ros.labels import UNKNOWN_LABEL, Label, Source
+from fov_extrapolation_ros.geometry.sampling import dilate
+from fov_extrapolation_ros.labels import UNKNOWN_LABEL, Label, Source, is_movable
 from fov_extrapolation_ros.memory.tracks import Sprite, Track
 from fov_extrapolation_ros.messages.points import wide_points
 from fov_extrapolation_ros.networks.aggregator import AggregatorNetwork
 from fov_extrapolation_ros.networks.weights import SHIPPED, load_network
-from fov_extrapolation_ros.rendering.self_check import SelfCheck
+from fov_extrapolation_ros.rendering.self_check import SelfCheck, _discounted
 from fov_extrapolation_ros.rendering.slots import Slots, Steps
 from fov_extrapolation_ros.rendering.synthesis import Synthesiser
 from fov_extrapolation_ros.rendering.uncertainty import qualified
@@ -203,3 +204,21 @@ def test_a_vehicle_that_is_half_in_view_is_continued_as_a_guess(side):
         overlap(drawn, truth.moving[:, SIDES]) > 0.4 and (still.labels[:, SIDES] == Label.CAR).sum() < 0.1 * drawn.sum()
     )
     assert (to_array(wide.source)[:, SIDES][drawn] == Source.IMAGINED).all()
+
+
+def test_the_self_check_leaves_errors_alone_that_are_about_right(shots):
+    stage = AggregatorStage(Settings(device="cpu"))
+    for each in shots:
+        stage(each)
+    ratios = torch.tensor([0.8, 1.0, 1.3, 3.0])
+    assert _discounted(ratios).tolist() == pytest.approx([1, 1, 1, 2.7], abs=0.05)
+    assert stage.self_check.count > 3 and (stage.self_check.calibration.colour == 1).any()
+
+
+def test_no_vehicle_or_person_is_imagined_however_much_the_network_likes_them(shots):
+    def favour_cars(network):
+        network.generator.labels.bias[Label.CAR] += 50
+
+    made = synthesised(shots[-1:], favour_cars)
+    is_near_one = dilate(is_movable(made.blend.labels).float()) > 0
+    assert (made.label_logits.argmax(1) == Label.CAR).all() and not is_movable(made.labels)[~is_near_one].any()

@@ -20,6 +20,7 @@ from fov_extrapolation_ros.geometry.projection import mapping
 from fov_extrapolation_ros.labels import Label
 from fov_extrapolation_ros.training.data.crops import Crop
 from fov_extrapolation_ros.training.data.detections import Box, agree_with_boxes
+from fov_extrapolation_ros.training.data.glare import without_holes
 from fov_extrapolation_ros.training.data.matching import match_pairs
 from fov_extrapolation_ros.training.data.perceived import Viewpoint, neighbour
 from fov_extrapolation_ros.training.data.rare_classes import CutOut, paste
@@ -137,3 +138,15 @@ def test_a_teacher_is_trained_and_labels_the_frames_that_people_did_not(kitti_li
     taught = taught_by_teacher(targets, teacher, [clip], cpu, 0)
     assert np.array_equal(taught.labels(clip.samples[0]), targets.labels(left.samples[0]))
     assert (taught.labels(clip.samples[1]) == targets.labels(left.samples[4])).mean() > 0.7
+
+
+def test_a_teacher_that_places_a_burnt_out_road_far_away_is_corrected():
+    truth = view(SMALL, 40)
+    parallax, is_road = (SMALL.camera.fx / truth.depth_m).astype(np.float32), truth.labels == Label.ROAD
+    burnt, bgr = np.zeros_like(is_road), truth.bgr.copy()
+    burnt[60:120, 200:280] = True
+    bgr[burnt] = 255
+    mended = without_holes(np.where(burnt, 1, parallax), bgr, truth.labels)
+    np.testing.assert_allclose(mended[burnt & is_road], parallax[burnt & is_road], atol=0.5)
+    assert not mended[burnt & ~is_road & (truth.labels != Label.SKY)].any()
+    np.testing.assert_array_equal(mended[130:], parallax[130:])

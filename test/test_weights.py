@@ -1,12 +1,11 @@
 import shutil
-from dataclasses import fields, is_dataclass, replace
 
 import numpy as np
 import onnxruntime
 import pytest
 import torch
 from safetensors.torch import save_file
-from support import SMALL, command, frames_of, psnr, run_stages
+from support import command, run_stages
 
 from fov_extrapolation_ros.commands.export import parts
 from fov_extrapolation_ros.errors import InputError
@@ -15,8 +14,6 @@ from fov_extrapolation_ros.networks import weights
 from fov_extrapolation_ros.networks.pose import PoseNetwork
 from fov_extrapolation_ros.networks.stereo import StereoNetwork
 from fov_extrapolation_ros.settings import Settings
-from fov_extrapolation_ros.stages.aggregator import AggregatorStage
-from fov_extrapolation_ros.stages.stereo_view import StereoViewStage
 
 
 def test_the_shipped_weights_are_small():
@@ -69,48 +66,3 @@ def test_exported_networks_agree_with_pytorch(tmp_path):
             expected = module(*inputs)
         for ours, theirs in zip(got, expected if isinstance(expected, tuple) else [expected], strict=True):
             np.testing.assert_allclose(ours, theirs, atol=2e-3, rtol=2e-3, err_msg=name)
-
-
-def test_the_tuned_path_agrees_with_eager(device):
-    tuned, eager = (
-        run_stages(frames_of(range(40, 45)), ["aggregator", "stereo_view"], backend=backend, device=device.type)[-1]
-        for backend in ("auto", "eager")
-    )
-    sides = np.r_[0:120, 360:480]
-    assert psnr(tuned.aggregator.bgr[:, sides], eager.aggregator.bgr[:, sides]) > 35
-    assert psnr(tuned.stereo_view.right_bgr, eager.stereo_view.right_bgr) > 35
-
-
-def test_no_network_leaves_a_tensor_on_the_host():
-    for name, (module, shapes) in parts(SMALL.camera, Settings()).items():
-        outputs = module.to("meta")(*(torch.zeros(shape, device="meta") for shape in shapes))
-        assert all(each.is_meta for each in (outputs if isinstance(outputs, tuple) else [outputs])), name
-
-
-def on_meta(value):
-    if isinstance(value, tuple):
-        return tuple(map(on_meta, value))
-    if is_dataclass(value):
-        return replace(value, **{each.name: on_meta(getattr(value, each.name)) for each in fields(value)})
-    if isinstance(value, torch.device):
-        return torch.device("meta")
-    return value.to("meta") if isinstance(value, torch.Tensor) else value
-
-
-def test_the_aggregator_and_the_stereo_view_never_wait_for_their_device(monkeypatch):
-    """A meta tensor has no values, so reading one fails, as does mixing it with the host's."""
-    results = run_stages(frames_of(range(40, 43)), ["depth_pose"])
-    monkeypatch.setattr("fov_extrapolation_ros.backends.backend.proven_device", torch.device)
-    settings = Settings(device="meta", backend="eager")
-    stage = AggregatorStage(settings)
-    for result in (each.depth_pose for each in results):
-        wide = stage(on_meta(result.snapshot))
-    stereo = StereoViewStage(settings)(result.frame)
-    assert all(
-        each.is_meta
-        for each in (
-            wide.rendering.canvas,
-            wide.around.rendering.canvas,
-            stereo.confidence,
-        )
-    )

@@ -2,9 +2,10 @@
 
 import hashlib
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
+from itertools import repeat
 from pathlib import Path
 from threading import Lock
 from typing import Any, TypeVar, cast
@@ -56,6 +57,15 @@ class Backend:
             return cast(Step, _per_size(partial(_cuda_graph, definition)))
         return kernel or definition
 
+    def large_step(self, make: Callable[[Callable[[nn.Module], Any]], Step]) -> Step | None:
+        """A dense step with networks in it, as one graph; None off CUDA, where its parts run in their own forms.
+
+        `make` is given what wraps each network. The step may take nested tuples of tensors.
+        """
+        if self._is_eager or self.device.type != "cuda":
+            return None
+        return cast(Step, _taking_tuples(make(lambda module: partial(_in_half_precision, module)), self.step))
+
     def kernel(self, definition: Form, kernel: Form) -> Form:
         """Like `step`, for operations that are too small to be graphs of their own."""
         return kernel if self.device.type == "cpu" and not self._is_eager else definition
@@ -73,6 +83,22 @@ def _per_size(compile_for: Callable[[Tensors], Callable[[Tensors], Tensors]]) ->
         return outputs[0] if len(outputs) == 1 else outputs
 
     return run
+
+
+def _leaves(tree: Any) -> list[Any]:
+    return [leaf for each in tree for leaf in _leaves(each)] if isinstance(tree, tuple) else [tree]
+
+
+def _refilled(tree: Any, leaves: Iterator[Any]) -> Any:
+    if not isinstance(tree, tuple):
+        return next(leaves)
+    return getattr(tree, "_make", tuple)([_refilled(each, leaves) for each in tree])
+
+
+def _taking_tuples(function: Callable[..., Any], step: Callable[[Any], Any]) -> Callable[..., Any]:
+    """The first leaf is the nesting itself, with no values in it."""
+    flat = step(lambda nesting, *leaves: function(*_refilled(nesting, iter(leaves))))
+    return lambda *inputs: flat(_refilled(inputs, repeat(None)), *_leaves(inputs))
 
 
 def _cache_file(module: nn.Module, shapes: Shapes) -> Path:
@@ -110,13 +136,14 @@ def _as_tuple(outputs: Tensor | Tensors) -> Tensors:
     return outputs if isinstance(outputs, tuple) else (outputs,)
 
 
-def _in_half_precision(module: nn.Module, *inputs: Tensor) -> Tensors:
+def _in_half_precision(module: nn.Module, *inputs: Tensor) -> Tensor | Tensors:
     with torch.autocast("cuda", torch.float16, cache_enabled=False):
-        return tuple(each.float() for each in _as_tuple(module(*inputs)))
+        outputs = module(*inputs)
+    return tuple(each.float() for each in outputs) if isinstance(outputs, tuple) else cast(Tensor, outputs).float()
 
 
 def _cuda_graph(function: Callable[..., Any], example: Tensors) -> Callable[[Tensors], Tensors]:
-    graph = torch.cuda.CUDAGraph()
+    graph, in_use = torch.cuda.CUDAGraph(), Lock()  # a result may be read on another thread than its stage's
     with _capturing, torch.inference_mode(), torch.cuda.device(example[0].device):
         slots = [each.clone() if isinstance(each, Tensor) else each for each in example]
         function(*slots)  # kernels are chosen and loaded outside the graph
@@ -125,10 +152,11 @@ def _cuda_graph(function: Callable[..., Any], example: Tensors) -> Callable[[Ten
 
     @torch.inference_mode()
     def run(inputs: Tensors) -> Tensors:
-        for slot, values in zip(slots, inputs, strict=True):
-            if isinstance(slot, Tensor):
-                slot.copy_(values)
-        graph.replay()
-        return tuple(each.clone() for each in results)
+        with in_use:
+            for slot, values in zip(slots, inputs, strict=True):
+                if isinstance(slot, Tensor):
+                    slot.copy_(values)
+            graph.replay()
+            return tuple(each.clone() for each in results)
 
     return run

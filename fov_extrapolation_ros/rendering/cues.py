@@ -1,7 +1,7 @@
 """What geometry tells the aggregator's network, scaled to about ±1. None of it depends on the scene's scale."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -16,13 +16,12 @@ from fov_extrapolation_ros.rendering.propagation import Warped
 _NEARNESS_SCALE = 1.45  # this centres the cue on 12 m in a street, as weights of every release expect
 
 
-@dataclass(frozen=True)
-class Reflection:
+class Reflection(NamedTuple):
     """Beyond its edges, the present picture's mirror image is a fair first guess. Maps are (V, C, H, W)."""
 
     observed: Tensor  # on the pixels, which are half a cell wide
     beyond: Tensor  # their distance outside the camera's view, in its widths
-    positions: list[Tensor]  # to read in the present frame: for the pixels, the cells, and each coarser level
+    positions: tuple[Tensor, ...]  # to read in the present frame: for the pixels, the cells, and each coarser level
     place: Tensor  # of the cells: their height, and their distance outside
 
     @classmethod
@@ -35,7 +34,7 @@ class Reflection:
             mirrored.append(torch.stack([folded, down], 1) + 0.5)
         beyond, (across, down) = positions[:, :1].abs() - half_width, levels[1].unbind(1)
         place = 2 * torch.stack([down, (across.abs() - half_width).clamp(max=0.5)], 1)
-        return cls(beyond <= 0, beyond.relu(), mirrored, place)
+        return cls(beyond <= 0, beyond.relu(), tuple(mirrored), place)
 
     def read(self, maps: Tensor, level: int, mode: str = "bilinear") -> Tensor:
         """(M, C, h, w) maps of the present frames."""

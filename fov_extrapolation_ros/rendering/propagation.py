@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -54,8 +55,8 @@ class Warped:
         return self.views[0].camera.shape
 
     @cached_property
-    def images(self) -> Sequence[Tensor]:
-        return [frame.picture.pixels(self.memory.image_rows) for frame in self.memory.frames]
+    def images(self) -> tuple[Tensor, ...]:
+        return tuple(frame.picture.pixels(self.memory.image_rows) for frame in self.memory.frames)
 
     @cached_property
     def is_source(self) -> Tensor:
@@ -110,6 +111,31 @@ class Warped:
         device = self.memory.device
         points = transformed(poses_between(others, self.views, device), self.rays, self.surface)
         return projected(points, lenses_of(others, device))[0]
+
+
+class DenseWarp(NamedTuple):
+    """What the network reads of a warp: only tensors, so that they can be batched or enter a CUDA graph."""
+
+    surface: Tensor
+    positions: Tensor
+    valid: Tensor
+    chosen: Tensor
+    sources: Tensor
+    observed: Tensor
+    present: Tensor
+    gains: Tensor
+    images: tuple[Tensor, ...]
+    shape: tuple[int, int]
+
+    @classmethod
+    def of(cls, warped: Warped) -> "DenseWarp":
+        return cls(*(getattr(warped, name) for name in cls._fields))
+
+    def warped(self) -> Warped:
+        """It has neither memory nor views. What a warp would work out from those is filled in."""
+        warped = object.__new__(Warped)
+        vars(warped).update(self._asdict())
+        return warped
 
 
 def lenses_of(views: Sequence[View], device: torch.device) -> Tensor:

@@ -4,13 +4,15 @@ It serves pinhole views that share the present camera's pose, and have its pictu
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass, fields, replace
+from itertools import islice
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from fov_extrapolation_ros.backends.backend import Backend
 from fov_extrapolation_ros.backends.devices import uploaded
 from fov_extrapolation_ros.geometry.sampling import box_blur, inside, reduced, resize, sample
 from fov_extrapolation_ros.geometry.views import View, lens_of
@@ -19,8 +21,8 @@ from fov_extrapolation_ros.labels import FIRST_MOVABLE, Label, is_movable
 from fov_extrapolation_ros.memory.keyframes import Keyframe
 from fov_extrapolation_ros.networks.aggregator import HIDDEN, AggregatorNetwork
 from fov_extrapolation_ros.rendering import cues
-from fov_extrapolation_ros.rendering.blending import blend
-from fov_extrapolation_ros.rendering.propagation import Warped
+from fov_extrapolation_ros.rendering.blending import Blend, blend
+from fov_extrapolation_ros.rendering.propagation import DenseWarp, Warped
 from fov_extrapolation_ros.rendering.render import Rendering
 from fov_extrapolation_ros.rendering.slots import Steps
 
@@ -45,15 +47,14 @@ class Synthesis(Rendering):
     hidden: Tensor
 
 
-@dataclass(frozen=True)
-class Context:
+class Context(NamedTuple):
     """All that the network reads besides the warp. Training stacks M memories, each with V / M of the views."""
 
     colour: Tensor  # (M, 3, H, W): the present frame on the working grid
     maps: Tensor  # (M, 7, h, w) of that frame
-    features: Sequence[Tensor]  # each level of the slots' pyramids, one above another: (M, C, N·h, w)
+    features: tuple[Tensor, ...]  # each level of the slots' pyramids, one above another: (M, C, N·h, w)
     reflection: cues.Reflection
-    before: Sequence[Tensor]  # the two earlier pictures in these views, oldest first; 0 where there is none
+    before: tuple[Tensor, ...]  # the two earlier pictures in these views, oldest first; 0 where there is none
     hidden: Tensor  # the last hidden state, likewise
 
 
@@ -96,11 +97,11 @@ def _likeliest(logits: Tensor, remembered_labels: Tensor) -> Tensor:
     return logits.max(1).indices.where(cues.near_movables(remembered_labels) > 0, still)
 
 
-def unwarped(warped: Warped) -> Warped:
+def unwarped(sources: Tensor) -> Tensor:
     """The ablation without 3D: no keyframe reaches the sides."""
-    sources = torch.zeros_like(warped.sources)
-    sources[:, :, Channel.SCORE] = NO_SCORE
-    return replace(warped, sources=sources)
+    nothing = torch.zeros_like(sources)
+    nothing[:, :, Channel.SCORE] = NO_SCORE
+    return nothing
 
 
 class Synthesiser:
@@ -111,11 +112,28 @@ class Synthesiser:
         )
         self._features: dict[Any, tuple[Tensor, ...]] = {}  # by picture
         self._reflections: dict[Any, cues.Reflection] = {}
+        self._graph: Callable[[DenseWarp, Context], tuple[Tensor, ...]] | None = None
 
     def __call__(self, warped: Warped, steps: Steps, earlier: Sequence[Recurrence] = ()) -> Synthesis:
         """`earlier` holds up to two earlier outputs, oldest first."""
-        warped = warped if self.network.architecture["warping"] else unwarped(warped)
-        return self.complete(warped, self.context(warped, earlier), steps)
+        if not self.network.architecture["warping"]:
+            warped = replace(warped, sources=unwarped(warped.sources))
+        context = self.context(warped, earlier)
+        if not self._graph:
+            return self.complete(warped, context, steps)
+        outputs = iter(self._graph(DenseWarp.of(warped), context))
+        return Synthesis(Blend(warped, *islice(outputs, len(fields(Blend)) - 1)), *outputs)
+
+    @classmethod
+    def on(cls, backend: Backend, network: AggregatorNetwork) -> "Synthesiser":
+        made = cls(network, backend.compiled)
+        made._graph = backend.large_step(lambda wrapped: cls(network, wrapped).dense_step)
+        return made
+
+    def dense_step(self, warp: DenseWarp, context: Context) -> tuple[Tensor, ...]:
+        """The tensors of the blend, then those of the synthesis."""
+        made = self.complete(warp.warped(), context, Steps())
+        return tuple(getattr(part, each.name) for part in (made.blend, made) for each in fields(part)[1:])
 
     def context(self, warped: Warped, earlier: Sequence[Recurrence]) -> Context:
         present, (count, rows, columns) = warped.memory.snapshot.present, warped.surface.shape
@@ -125,9 +143,9 @@ class Synthesiser:
             positions = warped.positions_in(each.views)
             before = [before[1], carried_picture(each.picture, positions)]
             hidden = carried_hidden(each.hidden, positions) if each is earlier[-1] else hidden
-        features = [torch.cat(level, 2) for level in zip(*self._encoded(warped.memory.frames), strict=True)]
+        features = tuple(torch.cat(level, 2) for level in zip(*self._encoded(warped.memory.frames), strict=True))
         return Context(
-            present.picture.colour[None], present.maps[None], features, self._reflection(warped), before, hidden
+            present.picture.colour[None], present.maps[None], features, self._reflection(warped), tuple(before), hidden
         )
 
     def complete(self, warped: Warped, context: Context, steps: Steps) -> Synthesis:

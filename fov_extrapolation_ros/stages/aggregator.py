@@ -42,7 +42,7 @@ class AggregatorStage:
         self._settings, backend = settings, Backend(settings)
         self.device, self._steps, synthesiser = backend.device, Steps.on(backend), None
         if settings.networks and settings.wide_network:
-            synthesiser = Synthesiser(backend.load(AggregatorNetwork), backend.compiled)
+            synthesiser = Synthesiser.on(backend, backend.load(AggregatorNetwork))
         self._wide = WideRenderer(self._steps, synthesiser)
         self._period_s = 1 / settings.wide_network_rate if synthesiser else 0
         self._last: Views | None = None
@@ -58,7 +58,8 @@ class AggregatorStage:
             self.self_check(memory, self._wide.render_alone, self._steps)
         before, self._last = self._last, self._views(snapshot, qualified(sides, self.self_check.calibration))
         if not before and self._period_s:  # so that its steps are compiled with the first frame
-            self._last.carried_to(snapshot)
+            carried = self._last.carried_to(snapshot)
+            self._steps.develop(carried.canvas, carried.residual)
         return self._last
 
     def _views(self, snapshot: Snapshot, sides: Qualified) -> Views:

@@ -5,7 +5,6 @@ None of this depends on that network. So the loader's processes do it, and the n
 
 from collections.abc import Iterator, Sequence
 from functools import cache
-from typing import Any, cast
 
 import cv2
 import numpy as np
@@ -18,7 +17,7 @@ from fov_extrapolation_ros.geometry.sampling import resize_nearest
 from fov_extrapolation_ros.geometry.views import View
 from fov_extrapolation_ros.labels import UNKNOWN_LABEL
 from fov_extrapolation_ros.memory.keyframes import Memory, Snapshot
-from fov_extrapolation_ros.rendering.propagation import Warped, lenses_of, propagate
+from fov_extrapolation_ros.rendering.propagation import DenseWarp, lenses_of, propagate
 from fov_extrapolation_ros.rendering.slots import Slots, Steps
 from fov_extrapolation_ros.rendering.synthesis import pyramid_input
 from fov_extrapolation_ros.rendering.wide import Earlier, Strips
@@ -30,7 +29,7 @@ from fov_extrapolation_ros.training.data.targets import Targets
 
 Played = dict[str, Tensor]  # of one frame. Frames are joined along the first axis, which is of views, slots or frames.
 _HOST = torch.device("cpu")
-_FIELDS, _DERIVED = ("surface", "positions", "valid", "chosen", "sources", "observed"), ("present", "gains")
+_OF_WARP = DenseWarp._fields[:-2]
 _KNOWN_SCALE_ERROR = 0.3
 
 
@@ -64,8 +63,8 @@ def _inputs(snapshot: Snapshot, earlier: Earlier[Sequence[View]]) -> Played:
     views = strips.views(snapshot.present.view)
     warped, before = propagate(slots, views, strips.grid, _steps()), earlier.at(snapshot)
     missing = 2 - len(before)
-    return {name: getattr(warped, name) for name in _FIELDS + _DERIVED} | {
-        "images": torch.stack(list(warped.images))[None],
+    return {name: getattr(warped, name) for name in _OF_WARP} | {
+        "images": torch.stack(warped.images)[None],
         "frames": pyramid_input(torch.stack([each.maps for each in slots.frames])).half(),
         "colour": snapshot.present.picture.colour[None],
         "maps": snapshot.present.maps[None],
@@ -92,12 +91,6 @@ def joined(frames: Sequence[Played]) -> Played:
     return {name: torch.cat([each[name] for each in frames]) for name in frames[0]}
 
 
-def warp_of(played: Played) -> Warped:
-    """Of all joined frames. It has no memory, so what a warp reads from that is filled in."""
-    warped = Warped(memory=cast(Any, None), views=(), rays=cast(Any, None), **{name: played[name] for name in _FIELDS})
-    vars(warped).update(
-        {name: played[name] for name in _DERIVED},
-        images=played["images"].unbind(1),
-        shape=tuple(played["true_pixels"].shape[2:]),
-    )
-    return warped
+def warp_of(played: Played) -> DenseWarp:
+    rows, columns = played["true_pixels"].shape[2:]
+    return DenseWarp._make([*(played[name] for name in _OF_WARP), played["images"].unbind(1), (rows, columns)])

@@ -145,7 +145,8 @@ class AggregatorTask(Task):
         # A batch that comes round again starts from the latest result of the one before it.
         state = self._states.get((batch["stream"], batch["turn"] - 1)) or _State.empty(batch["frames"][0]["surface"])
         for played in batch["frames"]:
-            warped, positions = warp_of(played), played["earlier_positions"]
+            warp, positions = warp_of(played), played["earlier_positions"]
+            warp = warp if switches["warping"] else warp._replace(sources=unwarped(warp.sources))
             has_earlier = played["has_earlier"] & switches["recurrence"] & (state.pictures[:, :, 3, 0, 0] > 0)
             present = has_earlier[..., None, None, None]
             before = [carried_picture(state.pictures[:, n], positions[:, n]) * present[:, n] for n in (0, 1)]
@@ -153,12 +154,12 @@ class AggregatorTask(Task):
             context = Context(
                 colour=played["colour"],
                 maps=played["maps"],
-                features=[level.float().transpose(1, 2).flatten(2, 3) for level in levels],
-                reflection=Reflection.of(played["view_lenses"], played["lenses"], warped.surface.shape[1:], 0.5),
-                before=[each[:, :4] for each in before],
+                features=tuple(level.float().transpose(1, 2).flatten(2, 3) for level in levels),
+                reflection=Reflection.of(played["view_lenses"], played["lenses"], warp.surface.shape[1:], 0.5),
+                before=tuple(each[:, :4] for each in before),
                 hidden=carried_hidden(state.hidden, positions[:, 1]) * present[:, 1],
             )
-            sides = synthesiser.complete(warped if switches["warping"] else unwarped(warped), context, Steps())
+            sides = synthesiser.complete(warp.warped(), context, Steps())
             compared = _compared(played, sides, torch.stack(before, 1), margin)
             state = state.after(torch.cat([sides.picture, compared["truth"]], 1), sides.hidden, played["is_kept"])
             yield sides, compared

@@ -35,7 +35,7 @@ class StereoRecipe(Checked):
     phases: int = setting(123, "The phases to run, as digits: 123, 12, 3 and so on.", (1, 123))
     end_to_end: bool = setting(False, "Phase 3's loss on all three parts at once, from the start.")
     gamma: float = setting(0.3, "γ of the confidence, per canonical pixel of disagreement.", (0.0, 10.0))
-    colour_doubt: float = setting(2.0, "How fast the confidence falls with the colour's error.", (0.0, 100.0))
+    colour_doubt: float = setting(1.0, "How fast the confidence falls with the colour's error.", (0.0, 100.0))
     colour: float = setting(1.0, "λ0, λ3 and λ6: the colour of the warped and the final view.", (0.0, 100.0))
     gradient: float = setting(1.0, "λ1, λ5 and λ7: their gradients.", (0.0, 100.0))
     structure: float = setting(0.1, "λ2: disparity's gradient against the image's.", (0.0, 100.0))
