@@ -34,7 +34,8 @@ def test_the_stages_build_on_each_other_and_resume(tmp_path, monkeypatch, start)
     with pytest.raises(KeyboardInterrupt):
         script["make_weights"](*arguments)
     made = {path.stem: path.read_bytes() for path in script["make_weights"](*arguments).iterdir()}
-    assert len(trained) == len(set(trained)) and set(made) == {
+    assert len(trained) == len(set(trained))
+    assert set(made) == {
         "scene",
         "pose",
         "stereo",

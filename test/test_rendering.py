@@ -18,10 +18,10 @@ from fov_extrapolation_ros.memory.tracks import Sprite, Track
 from fov_extrapolation_ros.messages.points import wide_points
 from fov_extrapolation_ros.networks.aggregator import AggregatorNetwork
 from fov_extrapolation_ros.networks.weights import SHIPPED, load_network
-from fov_extrapolation_ros.rendering.self_check import SelfCheck, _discounted
+from fov_extrapolation_ros.rendering.self_check import SelfCheck
 from fov_extrapolation_ros.rendering.slots import Slots, Steps
 from fov_extrapolation_ros.rendering.synthesis import Synthesiser
-from fov_extrapolation_ros.rendering.uncertainty import qualified
+from fov_extrapolation_ros.rendering.uncertainty import LEVELS, qualified
 from fov_extrapolation_ros.rendering.wide import WideRenderer
 from fov_extrapolation_ros.settings import Settings
 from fov_extrapolation_ros.stages.aggregator import AggregatorStage
@@ -206,13 +206,12 @@ def test_a_vehicle_that_is_half_in_view_is_continued_as_a_guess(side):
     assert (to_array(wide.source)[:, SIDES][drawn] == Source.IMAGINED).all()
 
 
-def test_the_self_check_leaves_errors_alone_that_are_about_right(shots):
-    stage = AggregatorStage(Settings(device="cpu"))
-    for each in shots:
-        stage(each)
-    ratios = torch.tensor([0.8, 1.0, 1.3, 3.0])
-    assert _discounted(ratios).tolist() == pytest.approx([1, 1, 1, 2.7], abs=0.05)
-    assert stage.self_check.count > 3 and (stage.self_check.calibration.colour == 1).any()
+@pytest.mark.parametrize(("found", "applied"), [(0.8, 1), (1.3, 1), (2.5, 2.5)])
+def test_the_self_check_corrects_only_what_its_bands_cannot_explain(shots, monkeypatch, found, applied):
+    errors = torch.tensor([found, 1.0]).expand(LEVELS + 1, 2, 2)
+    monkeypatch.setattr("fov_extrapolation_ros.rendering.self_check._errors", lambda *_: errors)
+    colour = played(shots[:1], wide_network=False)[0].calibration.colour
+    torch.testing.assert_close(colour, torch.full_like(colour, applied), rtol=0.03, atol=0)
 
 
 def test_no_vehicle_or_person_is_imagined_however_much_the_network_likes_them(shots):

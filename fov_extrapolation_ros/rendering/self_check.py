@@ -72,7 +72,7 @@ class SelfCheck:
         actual, expected = self._sums[:LEVELS].unbind(2)
         # A level that has hardly been met takes after the others.
         levels = (actual + _LEVEL_PRIOR * colour.sqrt()) / (expected + _LEVEL_PRIOR)
-        return Calibration(_discounted(levels.T).clamp(*_LIMITS[0]).contiguous(), depth)
+        return Calibration((levels ** _significance(colour)).T.clamp(*_LIMITS[0]).contiguous(), depth)
 
     def facts(self) -> dict[str, object]:
         """For the diagnostics: actual over expected errors in the bands."""
@@ -84,10 +84,9 @@ class SelfCheck:
         return {"self_checks": self.count, **factors}
 
 
-def _discounted(ratios: Tensor) -> Tensor:
-    """Breiman's garrote: a ratio that the bands alone explain becomes 1, and a large one stays nearly whole."""
-    logs = ratios.clamp(min=1e-3).log()
-    return (logs * (1 - _BAND_ERROR**2 / logs.square().clamp(min=_BAND_ERROR**2))).exp()
+def _significance(ratios: Tensor) -> Tensor:
+    """0 for a ratio that the bands alone explain, rising quickly to 1 beyond that."""
+    return (1 - (_BAND_ERROR / ratios.log()) ** 4).relu()
 
 
 def _errors(memory: Slots, made: Rendering, steps: Steps, columns: slice) -> Tensor:
