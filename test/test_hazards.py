@@ -24,13 +24,19 @@ def test_what_stands_in_the_street_stays_marked_as_the_robot_nears_it(thing, y, 
 
 
 @pytest.mark.parametrize(
-    "thing", [person(3.2, 0.1), crate(3.2, 0.1, (0.3, 0.3, 0.2)), crate(3.2, 0.1, (0.3, 0.4, 0.5), PLAIN)]
+    ("thing", "free_to_m"),
+    # A plain face cannot be triangulated, so free space keeps farther from it.
+    [
+        (person(3.2, 0.1), 2.45),
+        (crate(3.2, 0.1, (0.3, 0.3, 0.2)), 2.45),
+        (crate(3.2, 0.1, (0.3, 0.4, 0.5), PLAIN), 2.15),
+    ],
 )
-def test_a_small_robot_finds_what_stands_in_a_room_and_the_way_to_it(thing):
+def test_a_small_robot_finds_what_stands_in_a_room_and_the_way_to_it(thing, free_to_m):
     moments = play(filmed(replace(ROOM, camera_height_m=0.35, route=straight(0.6), added=(thing,)), 3.5), **SMALL_ROBOT)
     assert not any((near(each.around, 3.2, 0.1, 0.1) == FREE).any() for each in moments)
     assert (near(moments[-1].around, 3.1, 0.1, 0.3) == OCCUPIED).any()
-    assert (cells(moments[-1].around, (2.2, 2.45), (-0.1, 0.1)) == FREE).mean() > 0.8
+    assert (cells(moments[30].around, (free_to_m - 0.25, free_to_m), (-0.1, 0.1)) == FREE).mean() > 0.8
 
 
 @pytest.mark.parametrize("distance_m", [0.6, 2.0])

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import cv2
@@ -49,6 +49,7 @@ class Detection:
     has_foot: bool  # whether it is seen to stand on the ground
     is_tracked: bool  # a track is predicted on it
     is_certain: bool  # to be a thing, and not a reflection or an outline that failed to match
+    is_behind: bool = False  # another vehicle, of which it may be only the roof
 
 
 class _Foot(NamedTuple):
@@ -107,10 +108,9 @@ class Detector:
                 self._placed(patch, self._is_changing(patch), patch.of(movable).mean() > 0.2)
                 for patch in patches(changed, _LEAST_SHARE)
             ]
-        parts = [each for patch in patches(vehicles, _LEAST_SHARE) for each in self._vehicles(patch)]
+        found = [each for patch in patches(vehicles, _LEAST_SHARE) for each in self._vehicles(patch)]
         for patch in patches(movable & ~vehicles, _LEAST_SHARE):
-            parts.append((patch, bool(2 * self._moving_part(patch, False).sum() > patch.mask.sum())))
-        found = [self._placed(patch, moves) for patch, moves in parts if moves or patch.of(self.expected).any()]
+            found += self._if_wanted(patch, bool(2 * self._moving_part(patch, False).sum() > patch.mask.sum()))
         if not (rest := list(patches(doubted & ~movable, _LEAST_UNLABELLED_SHARE))):
             return found
         # What a moving thing has just uncovered matches nothing either.
@@ -124,23 +124,22 @@ class Detector:
     def _is_changing(self, patch: Patch) -> bool:
         return bool((patch.of(self.maps.changing) > 0.5).mean() > 0.1)
 
-    def _vehicles(self, patch: Patch) -> list[tuple[Patch, bool]]:
-        """With whether each moves. Vehicles in a row run together in the labels, and only one of them may."""
+    def _vehicles(self, patch: Patch) -> list[Detection]:
+        """Vehicles run together in the labels, in a row or one behind another, and only one of them may move."""
         moves = self._moving_part(patch, True)
         count = np.count_nonzero(moves)
-        is_moving = bool(count > 0.85 * np.count_nonzero(patch.mask))
+        is_moving = count > 0.85 * np.count_nonzero(patch.mask)
         if not is_moving and count < 2 * _LEAST_SHARE * self.labels.size:
-            return [(patch, False)]
-        # They also run together one behind another.
-        moves, depth, parts = patch.mask if is_moving else moves, self.maps.expected[patch.window], []
+            return self._if_wanted(patch, False)
+        moves, depth = patch.mask if is_moving else moves, self.maps.expected[patch.window]
         is_near = depth > quantile(depth[moves], 0.7) - _BEHIND
-        least = (1 if is_moving else 2) * _LEAST_SHARE
-        for layer in (moves & is_near, moves & ~is_near):
-            whole = np.zeros(self.labels.shape, bool)
-            whole[patch.window] = layer
-            parts += [(part, True) for part in patches(whole, least)]
-            least = 2 * _LEAST_SHARE
-        return parts
+        near, far = np.zeros((2, *self.labels.shape), bool)
+        near[patch.window], far[patch.window] = moves & is_near, moves & ~is_near
+        found = [self._placed(part, True) for part in patches(near, (1 if is_moving else 2) * _LEAST_SHARE)]
+        return found + [replace(self._placed(part, True), is_behind=True) for part in patches(far, _LEAST_SHARE)]
+
+    def _if_wanted(self, patch: Patch, is_moving: bool) -> list[Detection]:
+        return [self._placed(patch, is_moving)] if is_moving or patch.of(self.expected).any() else []
 
     def _moving_part(self, patch: Patch, may_be_fast: bool) -> np.ndarray:
         """Within the window. Plain parts follow the textured ones round them."""

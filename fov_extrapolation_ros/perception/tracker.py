@@ -68,7 +68,8 @@ class Tracker:
         self._filters = [each for each in self._filters if each in found or not any(map(each.overlaps, found))]
         for column, seen in enumerate(sightings):
             is_tall = seen.height_m > _LEAST_HEIGHTS_M[seen.detection.label != UNKNOWN_LABEL]
-            if seen.detection.is_moving and is_tall and column not in taken and (distances[:, column] > GATE / 2).all():
+            is_own = seen.detection.is_moving and not seen.detection.is_behind
+            if is_own and is_tall and column not in taken and (distances[:, column] > GATE / 2).all():
                 self._filters.append(TrackFilter(next(self._numbers), seen))
 
     def _sightings(self, detections: list[Detection], look: Look) -> list[Sighting]:
