@@ -27,7 +27,7 @@ _COARSE_HYPOTHESES, _FINE_HYPOTHESES = 16, 9
 _KEPT_PER_KEYFRAME, _KEPT_OF_COARSE = 0.7, 0.1
 _DOUBT = 0.5
 _CARRYING_ERROR = 0.7  # a share of the change in depth: what has come nearer is measured better anew
-_UNREST_OF_CHANGE = 1.5
+_MISMATCH_OF_CHANGE = 1.5
 
 
 class DepthMaps(NamedTuple):
@@ -39,7 +39,7 @@ class DepthMaps(NamedTuple):
     expected_variance: np.ndarray
     measured: np.ndarray
     information: np.ndarray  # of that measurement
-    unrest: np.ndarray  # about 1 where no still depth explains the pixel, or where it has changed since the keyframe
+    mismatch: np.ndarray  # about 1 where no still depth explains the pixel, or where it has changed since the keyframe
     changing: np.ndarray  # from 0 to 1, since the last picture
 
 
@@ -161,12 +161,12 @@ class DepthFilter:
         picture, fine, coarse, variance, value, information, changing = self._carry(
             colour, prior, variance, *keyframe, mappings
         )
-        own, unrest = Reference(world_from_camera, spin_rad_s, fine[0], coarse[0]), _UNREST_OF_CHANGE * changing
+        own, mismatch = Reference(world_from_camera, spin_rad_s, fine[0], coarse[0]), _MISMATCH_OF_CHANGE * changing
         # The first frame meets itself, which measures nothing, so that every step is compiled at the start.
         last, last_picture = self._last or (own, picture)
         if triangulates or not self._keyframe:
             views = self._references.views(grid, own, jitter_rad)
-            value, information, unrest = self._triangulate(
+            value, information, mismatch = self._triangulate(
                 fine, coarse, views.textures, views.coarse_textures, self._tensor(views.mappings),
                 self._tensor(views.errors_px), prior, variance, scale, value, information,
             )  # fmt: skip
@@ -178,7 +178,7 @@ class DepthFilter:
             to_last = mapping(grid, grid, invert(last.world_from_camera) @ world_from_camera)
             changing = self._compare(picture, last_picture, fused[0], self._tensor(to_last))
         self._last = own, picture
-        return DepthMaps(*to_array(torch.cat([fused, unrest[None], changing[None]])))
+        return DepthMaps(*to_array(torch.cat([fused, mismatch[None], changing[None]])))
 
     def keep(self, maps: np.ndarray, near_depth_m: float) -> None:
         """Makes the last frame a keyframe. `maps` are its depth, its evidence, and 1 for what stood still."""

@@ -15,7 +15,7 @@ from fov_extrapolation_ros.perception.depth import DepthMaps
 from fov_extrapolation_ros.perception.medians import median, quantile
 
 STOPPED, TENTATIVE, CONFIRMED = 1, 2, 3  # the kinds of track that may be expected at a pixel
-_MOVING_UNREST, _UNEXPLAINED_UNREST = 0.57, 0.75
+_MOVING_MISMATCH, _UNEXPLAINED_MISMATCH = 0.57, 0.75
 _DEPARTURE = 0.33  # of the measured from the expected log depth
 _BEHIND = 0.3  # log depth, by which a second vehicle lies behind the first
 _RELIEF = 0.25  # where a track is expected, less evidence will do
@@ -64,7 +64,7 @@ class _Foot(NamedTuple):
 
 def unexplained(maps: DepthMaps) -> np.ndarray:
     """Patches that have changed, or that no still depth matches."""
-    return _broad(maps.unrest > _UNEXPLAINED_UNREST)
+    return _broad(maps.mismatch > _UNEXPLAINED_MISMATCH)
 
 
 def _broad(mask: np.ndarray) -> np.ndarray:
@@ -146,16 +146,16 @@ class Detector:
         maps, mask = DepthMaps(*(each[patch.window] for each in self.maps)), patch.mask
         weight = np.minimum(maps.information / 100, 1) * mask
         cues = cv2.merge(
-            [maps.unrest * mask, mask.astype(np.float32), weight * (maps.measured - maps.expected), weight]
+            [maps.mismatch * mask, mask.astype(np.float32), weight * (maps.measured - maps.expected), weight]
         )
-        unrest, area, departure, total = cv2.split(cv2.blur(cv2.blur(cues, (9, 9)), (9, 9)))
+        mismatch, area, departure, total = cv2.split(cv2.blur(cv2.blur(cues, (9, 9)), (9, 9)))
         departure = departure / (total + 0.05 * area + 1e-6) / _DEPARTURE
         # A car that keeps pace seems far, and one that approaches seems near. But what seems near may really be:
         # only measured ground at its foot says otherwise.
         foot = self._foot(patch) if may_be_fast else None
         floats = foot and foot.is_measured
-        unrest = unrest / (_MOVING_UNREST * area + 1e-6) - (0 if floats else 0.15 * departure.clip(0, 2))
-        doubt = np.maximum(unrest, np.abs(departure) if floats else -departure)
+        mismatch = mismatch / (_MOVING_MISMATCH * area + 1e-6) - (0 if floats else 0.15 * departure.clip(0, 2))
+        doubt = np.maximum(mismatch, np.abs(departure) if floats else -departure)
         return np.asarray(mask & (doubt > 1 - _RELIEF * (self.expected[patch.window] > STOPPED)))
 
     def _foot(self, patch: Patch) -> _Foot | None:

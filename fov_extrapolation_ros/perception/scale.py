@@ -87,7 +87,7 @@ class ScaleEstimate:
         The network's metres count only for a street seen from a car, and then a car's height is a second opinion.
         """
         # One picture that passes for a street proves nothing, so the network's verdicts are averaged.
-        self._network_error += max(self._share(travel, _VERDICT_TRAVEL), 0.02) * (prior_error - self._network_error)
+        self._network_error *= (prior_error / self._network_error) ** max(self._share(travel, _VERDICT_TRAVEL), 0.02)
         shortfall, error = self.offset - self._metric_offset, self._network_error
         if height_m and prior_error < KNOWN_SCALE_ERROR:
             dispute = math.log(self._car_height_m / height_m) - shortfall

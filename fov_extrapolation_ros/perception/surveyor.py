@@ -149,7 +149,7 @@ class Surveyor:
         """Makes the frame that was last surveyed a keyframe."""
         own = np.log(survey.inverse_depth)
         # Evidence that a thing is near is never given up for a guess that it moves.
-        is_nearer = survey.moving & (self._maps.measured > own) & (self._maps.unrest < 0.6)
+        is_nearer = survey.moving & (self._maps.measured > own) & (self._maps.mismatch < 0.6)
         holds = is_nearer | (survey.is_trackable & (survey.evidence != Support.CONTRADICTED))
         # What a moving thing uncovers is no change to the world.
         is_still = cv2.dilate(survey.moving.view(np.uint8), _THREE, iterations=3) == 0
