@@ -144,7 +144,8 @@ def _in_half_precision(module: nn.Module, *inputs: Tensor) -> Tensor | Tensors:
 
 def _cuda_graph(function: Callable[..., Any], example: Tensors) -> Callable[[Tensors], Tensors]:
     graph, in_use = torch.cuda.CUDAGraph(), Lock()  # a result may be read on another thread than its stage's
-    with _capturing, torch.inference_mode(), torch.cuda.device(example[0].device):
+    device = next(each.device for each in example if isinstance(each, Tensor))
+    with _capturing, torch.inference_mode(), torch.cuda.device(device):
         slots = [each.clone() if isinstance(each, Tensor) else each for each in example]
         function(*slots)  # kernels are chosen and loaded outside the graph
         with torch.cuda.graph(graph, capture_error_mode="thread_local"):
