@@ -17,9 +17,9 @@ from fov_extrapolation_ros.settings import Settings
 
 # Things beside the robot were last in view far ahead of it, so more is kept than is published.
 _KEPT_SIZES = 1.8
-_WORST_ERROR_CELLS = 14.0
+_WORST_ERROR_CELLS = 16.0
 _LOOK_S = 0.1  # a picture counts as a whole look at the scene when this long has passed since the last
-_ENOUGH, _MOST = 0.2, 4.0  # looks at a cell's worth of surface
+_ENOUGH, _MOST = 0.15, 4.0  # looks at a cell's worth of surface
 _FAINT = _ENOUGH / 2  # such a mark is not reported, but nothing near it is free
 _KEPT_WHEN_SEEN_THROUGH = 0.5
 _STANDING_M_S = 0.1

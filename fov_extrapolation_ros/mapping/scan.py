@@ -22,7 +22,7 @@ from fov_extrapolation_ros.settings import Settings
 NEVER = -np.inf
 _TRUSTED_ERROR, _CREDIBLE_ERROR = 0.27, 0.5
 _BEARINGS = 720  # all round
-_STRETCHED = 1.12  # ratio of depths across a pixel
+_STRETCHED = 1.1  # ratio of depths across a pixel
 _SLOPE = 0.015  # by which the ground may rise with range
 _AIR = 0.2  # of the camera's height
 _SMALLEST_PX = 3

@@ -22,7 +22,7 @@ _ACCELERATIONS = 0.4, 1.5  # spectral densities in m²/s³: of anything, and of 
 _TENTATIVE_S, _GONE_S, _VANISHED_S = 0.25, 0.35, 1.0
 _VAGUEST_M = 3.5
 _TURNING_S, _BEND_S = 0.7, 3.0  # how soon a turn is learned, and how long it is taken to last
-_SPRITE_KEPT = 0.9
+_SPRITE_KEPT = 0.9  # of its worth, at each sighting
 _SHARPEST_RAD_S, _NOISE_M_S2 = 0.4, 0.4  # less sideways acceleration than that is mostly noise
 _PLANE, _COUPLED = np.eye(2), np.eye(4, k=2)
 _POSITION, _VELOCITY, _BOTH = np.diag([1.0, 1, 0, 0]), np.diag([0.0, 0, 1, 1]), _COUPLED + _COUPLED.T
@@ -132,7 +132,8 @@ class TrackFilter:
         self._whole_sightings, self._sightings = self._whole_sightings + seen.is_whole, self._sightings + 1
         self.z_m += 0.3 * (seen.centre[2] - self.z_m)
         self.height_m += 0.3 * (seen.height_m - self.height_m)
-        self.width_m += 0.3 * (seen.width_m - self.width_m) * seen.is_whole
+        # Often only a part is found, so the width shrinks slowly.
+        self.width_m += (0.3 if seen.width_m > self.width_m else 0.1) * (seen.width_m - self.width_m) * seen.is_whole
         # Labels flicker, so they are put to the vote. Having none counts for little.
         self._votes[seen.detection.label] += 0.2 if seen.detection.label == UNKNOWN_LABEL else 1
         self.label = max(self._votes, key=self._votes.__getitem__)

@@ -30,7 +30,7 @@ _MAX_GAIN = 1.6
 _RECENCY, _RECENT_S = 1.0, 0.3
 # The growth of a depth's relative error, and the displacement in radians, beyond which a memory is no better than
 # a guess. The view all round is for finding one's way, where a rough place is still of use.
-_PINHOLE_LIMITS, _CYLINDER_LIMITS = (0.15, 0.08), (0.6, 0.4)
+_PINHOLE_LIMITS, _CYLINDER_LIMITS = (0.15, 0.08), (0.6, 0.55)
 _FARTHEST = 80  # typical depths
 
 
