@@ -142,7 +142,7 @@ def test_what_a_near_wall_hid_is_not_valid(device):
     inverse_depth[..., 40:64] = 0.5
     _, valid, found = reversed_warp(inverse_depth, camera, camera, poses.rigid(np.eye(3), [-0.4, 0, 0])[None])
     # The wall moves 22 columns to the left and the background 1, which uncovers columns 42 to 62.
-    assert valid[0, :, 22:38].all() and found[0, :, 22:38].min() == pytest.approx(0.5, rel=0.01)
+    assert valid[0, :, 22:38].all() and found[0, :, 22:38].min().item() == pytest.approx(0.5, rel=0.01)
     assert valid[0, :, 45:60].float().mean() < 0.15
     assert valid[0, :, 70:120].all()
 
