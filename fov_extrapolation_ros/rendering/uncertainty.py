@@ -21,8 +21,7 @@ from fov_extrapolation_ros.rendering.render import Rendering
 # A place that is not looked at may change. After this long, most of the trust in its memory is gone.
 _STALE_S = 120.0
 _STALE_COLOUR_ERROR, _STALE_DEPTH_ERROR = 0.2, 0.3
-GUESS_COLOUR_ERROR = 0.13
-_FINE_OVER_CELL_ERROR = 1.3  # cells average away some of the error that pixels have
+GUESS_COLOUR_ERROR = 0.14
 LEVELS, _LOWEST_LEVEL, _LEVEL_STEP = 4, 0.015, 2.5
 _LEAST_COLOUR_ERROR = 0.002  # 0 is kept for what is observed
 
@@ -90,7 +89,7 @@ def expected_colour_error(rendering: Rendering) -> tuple[Tensor, Tensor]:
         torch.zeros_like(warped.mismatch).scatter_add(1, slots, each.flatten(1))
         for each in (weights * colour_error[:, None], weights)
     )
-    factors = (_FINE_OVER_CELL_ERROR * warped.mismatch * count / total.clamp(min=1e-6)).clamp(1, 4)
+    factors = (warped.mismatch * count / total.clamp(min=1e-6)).clamp(1, 4)
     shortfall = 1 + blended.mean(factors.gather(1, slots).view_as(weights) - 1)
     shortfall = torch.hypot(shortfall, colour_error_of_drift(blended) / colour_error.clamp(min=_LEAST_COLOUR_ERROR))
     return colour_error * shortfall, shortfall
