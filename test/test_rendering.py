@@ -206,7 +206,7 @@ def test_a_vehicle_that_is_half_in_view_is_continued_as_a_guess(side):
     assert (to_array(wide.source)[:, SIDES][drawn] == Source.IMAGINED).all()
 
 
-@pytest.mark.parametrize(("found", "applied"), [(0.8, 1), (1.3, 1), (2.5, 2.5)])
+@pytest.mark.parametrize(("found", "applied"), [(0.8, 1), (1.4, 1), (3.0, 3)])
 def test_the_self_check_corrects_only_what_its_bands_cannot_explain(shots, monkeypatch, found, applied):
     errors = torch.tensor([found, 1.0]).expand(LEVELS + 1, 2, 2)
     monkeypatch.setattr("fov_extrapolation_ros.rendering.self_check._errors", lambda *_: errors)

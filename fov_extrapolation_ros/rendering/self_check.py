@@ -29,7 +29,7 @@ _SOONEST_S, _LATEST_S = 0.25, 3.0  # between checks, which grow rarer as the est
 _FORGETTING_S = 20.0
 _PRIOR = 0.03  # as if this mean error had been expected, and found, over one check
 _LEVEL_PRIOR = 0.01
-_BAND_ERROR = 0.33  # the bands show other things than the sides, so their ratios differ by this much in the logarithm
+_BAND_ERROR = 0.4  # the bands show other things than the sides, so their ratios differ by this much in the logarithm
 _LIMITS = ((0.6, 4.0), (1.0, 4.0))  # depth is checked against depth with the same faults, so it only adds caution
 _SURE_DEPTH_ERROR = 0.2
 
