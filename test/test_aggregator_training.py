@@ -81,3 +81,8 @@ def test_a_change_to_perception_makes_the_episodes_anew(tmp_path, monkeypatch):
     assert before == episodes.episode_folder(tmp_path, "a") != episodes.episode_folder(tmp_path, "b")
     monkeypatch.setattr(Path, "read_bytes", lambda path: read(path) + b" " * (path.name == "perception.py"))
     assert episodes.episode_folder(tmp_path, "a") != before
+
+
+def test_with_nothing_held_out_there_is_nothing_to_score(data, tmp_path):
+    held_out = episodes.draw_episodes([], 2, 0, tmp_path, varied=False)
+    assert not list(task_of(([data[0][0], held_out], data[1])).batches(True, 1, np.random.default_rng(0)))

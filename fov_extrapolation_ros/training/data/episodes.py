@@ -90,6 +90,8 @@ def draw_episodes(clips: list[Clip], count: int, seed: int, folder: Path, varied
     random = np.random.default_rng(seed)
     episodes: list[Episode] = []
     videos, anything = Sampler([clip for clip in clips if clip.is_video and len(clip.samples) > 1]), Sampler(clips)
+    if not anything:
+        return []
     for _ in range(count if videos else 0):
         clip, place = videos.draw(random)
         stride = int(random.choice([1, 2, 3], p=[0.58, 0.35, 0.07])) if varied else 1
