@@ -11,6 +11,7 @@ from torch import Tensor
 
 from fov_extrapolation_ros.backends.devices import in_float32, uploaded
 from fov_extrapolation_ros.geometry.poses import invert
+from fov_extrapolation_ros.geometry.sampling import dilate
 from fov_extrapolation_ros.geometry.splatting import surface_of
 from fov_extrapolation_ros.geometry.views import (
     Cylinder,
@@ -100,11 +101,11 @@ class Warped:
         return (self.sources[:, :, COLOUR] * gains.unflatten(3, self.surface.shape[1:])).clamp(max=1)
 
     def invented(self) -> Tensor | None:
-        """The cells in the camera's view that hold pixels which rectifying made up."""
+        """The cells in the camera's view that hold pixels which rectifying made up, if only at their edge."""
         if (is_real := self.memory.snapshot.frame.is_real) is None:
             return None
         made_up = uploaded(~mask.resized(is_real, *self.memory.maps.shape[:1:-1]), self.memory.device).float()
-        return self.observed & (read(made_up[None, None], self.positions[:, -1:])[:, 0, 0] > 0)
+        return self.observed & (dilate(read(made_up[None, None], self.positions[:, -1:])[:, 0, 0]) > 0)
 
     def positions_in(self, others: Sequence[View]) -> Tensor:
         """(V, 2, H, W): where each view's surface lies in the pinhole view of the same index."""
