@@ -120,6 +120,11 @@ class Snapshot:
     down: np.ndarray | None = None  # the ground's normal in the camera's frame, if it is known
     tracks: tuple[Track, ...] = ()
 
+    @property
+    def assumed_down(self) -> np.ndarray:
+        """`down`, or without it that of the world, in the camera's frame."""
+        return -self.present.view.world_from_camera[2, :3] if self.down is None else self.down
+
     def starts_anew(self, since_ns: int | None) -> bool:
         """After frames with that `since_ns`. A bag that loops starts again at the very same time."""
         return self.since_ns != since_ns or self.since_ns == self.present.view.time_ns

@@ -9,6 +9,7 @@ import numpy as np
 
 from fov_extrapolation_ros.geometry.camera import Camera
 from fov_extrapolation_ros.perception.detection import Detection
+from fov_extrapolation_ros.perception.medians import median
 
 _ZOOM = 2  # of the working grid
 _POINTS, _LEAST_POINTS = 20, 5
@@ -88,8 +89,7 @@ def flow_of(detection: Detection, before: Look, now: Look) -> Flow | None:
     fit = _fitted(
         slopes, still[:, :2] / still[:, 2:] - found, _OUTLIER_PX + 0.01 * len(own) + 0.08 * abs(shift_px), len(pixels)
     )
-    shifts = np.sort(pixels[is_found, 0] - found[:, 0])
-    return fit and Flow(*fit, travel[:2] / seconds, float(shifts[len(shifts) // 2]) / _ZOOM)
+    return fit and Flow(*fit, travel[:2] / seconds, median(pixels[is_found, 0] - found[:, 0]) / _ZOOM)
 
 
 def _corners(grey: np.ndarray, mask: np.ndarray) -> np.ndarray:

@@ -65,7 +65,7 @@ class AroundView(RenderedView):
 
 def view_around(snapshot: Snapshot) -> View:
     present = snapshot.present.view
-    down = -present.world_from_camera[2, :3] if snapshot.down is None else snapshot.down
+    down = snapshot.assumed_down
     # A camera that looks straight down has ahead at the top of its picture.
     right = np.cross(down, [0, 0, 1] if abs(down[2]) < 0.98 else [0, -1, 0])
     right /= np.linalg.norm(right)

@@ -44,7 +44,7 @@ class Trajectory:
         )
         start_s, kept = time_s - _CHECKED_S[-1] - self.look_ahead_s - _STEADY_S, self.moments
         kept = () if snapshot.starts_anew(self.since_ns) else tuple(m for m in kept if start_s < m.time_s < time_s)
-        now = _Moment(time_s, pose, snapshot.velocity, -pose[2, :3] if snapshot.down is None else snapshot.down)
+        now = _Moment(time_s, pose, snapshot.velocity, snapshot.assumed_down)
         return Trajectory(self.look_ahead_s, snapshot.since_ns, (*kept, now))
 
     def predicted(self, snapshot: Snapshot) -> Prediction:

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-import cv2
 import numpy as np
 import torch
 from torch import Tensor
@@ -18,6 +17,7 @@ from fov_extrapolation_ros.geometry.sampling import reduced, resize
 from fov_extrapolation_ros.geometry.splatting import splat
 from fov_extrapolation_ros.geometry.views import lens_of, relative_poses
 from fov_extrapolation_ros.geometry.warping import Channel, warp
+from fov_extrapolation_ros.inputs.mask import resized
 from fov_extrapolation_ros.memory.keyframes import Keyframe, Snapshot
 
 
@@ -76,8 +76,7 @@ class Slots:
         maps = torch.stack([*[torch.zeros_like(present.maps)] * empty, *(each.maps for each in frames[empty:])])
         is_unmasked = torch.ones_like(present.scene.moving)
         if (mask := snapshot.frame.mask) is not None:  # the robot's own body is no part of the scene
-            shares = cv2.resize(255 * mask.view(np.uint8), nothing.shape[::-1], interpolation=cv2.INTER_AREA)
-            is_unmasked = uploaded(shares == 255, device)
+            is_unmasked = uploaded(resized(mask, *nothing.shape[::-1]), device)
             points *= is_unmasked
             maps[:, Channel.INVERSE_DEPTH] *= reduced(is_unmasked.float(), 2) == 1
         lenses = uploaded(np.stack([lens_of(each.camera) for each in frames]), device)

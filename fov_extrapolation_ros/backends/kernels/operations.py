@@ -12,8 +12,9 @@ from fov_extrapolation_ros.backends.kernels.pointwise import pointwise
 from fov_extrapolation_ros.backends.kernels.resizing import resize
 from fov_extrapolation_ros.backends.kernels.sweep import sweep
 from fov_extrapolation_ros.geometry.operations import Operations
+from fov_extrapolation_ros.geometry.views import LEAST_DEPTH_RATIO, OUTSIDE
 
-_NEAREST, _BEHIND, _BEYOND = np.float32(1e-3), np.float32(-2), np.float32(3)
+_NEAREST, _BEHIND, _BEYOND = map(np.float32, (LEAST_DEPTH_RATIO, *OUTSIDE))
 
 
 @cache

@@ -55,7 +55,7 @@ class Crop:
         x = left * (shape[1] - across * whole.width) + (across - 1) / 2
         y = top * (shape[0] - down * whole.height) + (down - 1) / 2
         lens = across * whole.fx, down * whole.fy, across * whole.cx + x, down * whole.cy + y
-        camera = Camera(shape[1], shape[0], *map(float, lens))  # NumPy scalars would make float64 of every map
+        camera = Camera(shape[1], shape[0], *lens)
         return cls(camera, np.array([[across, 0, x], [0, down, y]]))
 
     def mirrored(self) -> "Crop":

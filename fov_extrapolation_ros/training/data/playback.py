@@ -17,6 +17,7 @@ from fov_extrapolation_ros.geometry.sampling import resize_nearest
 from fov_extrapolation_ros.geometry.views import View
 from fov_extrapolation_ros.labels import UNKNOWN_LABEL
 from fov_extrapolation_ros.memory.keyframes import Memory, Snapshot
+from fov_extrapolation_ros.perception.scale import KNOWN_SCALE_ERROR
 from fov_extrapolation_ros.rendering.propagation import DenseWarp, lenses_of, propagate
 from fov_extrapolation_ros.rendering.slots import Slots, Steps
 from fov_extrapolation_ros.rendering.synthesis import pyramid_input
@@ -30,7 +31,6 @@ from fov_extrapolation_ros.training.data.targets import Targets
 Played = dict[str, Tensor]  # of one frame. Frames are joined along the first axis, which is of views, slots or frames.
 _HOST = torch.device("cpu")
 _OF_WARP = DenseWarp._fields[:-2]
-_KNOWN_SCALE_ERROR = 0.3
 
 
 @cache
@@ -82,7 +82,7 @@ def _truth(snapshot: Snapshot, observed: Tensor, bgr: np.ndarray, inverse_depth:
     return {
         "true_pixels": strips.cut(torch.from_numpy(bgr).permute(2, 0, 1)),
         # Where the scale is unknown, the truth's metres say nothing of the network.
-        "true_inverse_depth": inverse_depth * ~observed * (snapshot.present.scale_error < _KNOWN_SCALE_ERROR),
+        "true_inverse_depth": inverse_depth * ~observed * (snapshot.present.scale_error < KNOWN_SCALE_ERROR),
         "true_labels": labels.where(~observed, UNKNOWN_LABEL),
     }
 
