@@ -15,7 +15,7 @@ keep_to_this_machine()
 collect_ignore = (
     []
     if find_spec("accelerate") and find_spec("torchmetrics")
-    else ["test_training.py", "test_aggregator_training.py", "test_evaluation.py"]
+    else ["test_training.py", "test_stepping.py", "test_aggregator_training.py", "test_evaluation.py"]
 )
 
 settings.register_profile("seeded", derandomize=True, max_examples=30, deadline=None, database=None)

@@ -40,7 +40,9 @@ def task_of(data, **recipe):
 def test_training_renders_what_the_stage_does_in_every_place_of_a_batch(data):
     task, (episode,), settings = task_of(data, streams=1), data[0][0], Settings(device="cpu", wide_network_rate=1000)
     pipeline, batches = Pipeline(settings, ["aggregator"]), task.batches(True, 2, np.random.default_rng(0))
-    for index, (trained, compared) in enumerate(each for batch in islice(batches, 2) for each in task.play(batch)):
+    for index, (trained, compared) in enumerate(
+        each for batch in islice(batches, 2) for each in task.play(task.resumed(batch))
+    ):
         run = pipeline(episode.frame(index, episode.wide(index, data[1]))).aggregator.rendering
         apart = develop(trained.canvas, trained.residual).float() - develop(run.canvas, run.residual).repeat(2, 1, 1, 1)
         assert apart.abs().mean() < 0.5  # the cache holds depth in half precision
@@ -53,7 +55,9 @@ def test_the_memories_of_a_batch_do_not_mix(data):
     frames = list(play(data[0][0][0], data[1], jitter, [True] * 6))[1::4]
 
     def rendered(frames):
-        return next(task.play({"stream": 0, "turn": 0, "margin": 160, "frames": [joined(frames)]}))[1]["made"]
+        return next(task.play(task.resumed({"stream": 0, "turn": 0, "margin": 160, "frames": [joined(frames)]})))[1][
+            "made"
+        ]
 
     torch.testing.assert_close(rendered(frames), torch.cat([rendered([each]) for each in frames]), atol=1e-3, rtol=0)
 
@@ -63,7 +67,7 @@ def test_every_parameter_gets_a_gradient_and_the_hidden_state_needs_unrolling_fo
     task = task_of(data, unroll=unroll, streams=1)
     for batch in islice(task.batches(True, 1, np.random.default_rng(0)), 4 - unroll):
         task.zero_grad()
-        sum(value for name, value in task(batch, 0)[0].items() if not name.endswith("_score")).backward()
+        sum(value for name, value in task(task.resumed(batch), 0)[0].items() if not name.endswith("_score")).backward()
     trainable = {name: each for name, each in task.named_parameters() if each.requires_grad}
     idle = {name for name, each in trainable.items() if each.grad is None or not each.grad.any()}
     assert idle == ({f"network.generator.remember.{part}" for part in ("weight", "bias")} if unroll == 1 else set())

@@ -20,6 +20,8 @@ FRAME_CUES = 12
 INPUTS = (14, 11, 2 * PYRAMID[0] + 2 * len(Label), 2 * PYRAMID[1] + HIDDEN, 2 * PYRAMID[2])
 _SHARES = 6
 STRIDE = 16
+# Of a new network. ONNX Runtime pads channels to multiples of 16, so narrower ones would be no faster.
+NEW_SIZE = {"widths": (32, 48, 64, 96), "blocks": 2}
 
 
 def _layer(before: int, after: int, kernel: int = 3, stride: int = 1, gain: float = 1.0) -> nn.Module:
@@ -42,6 +44,18 @@ class _Residual(nn.Module):
         return x + self.layer(x)
 
 
+class _Block(nn.Module):
+    """It adds nothing at the start. Dropout keeps it from learning the few training streets by heart."""
+
+    def __init__(self, channels: int, dilation: int) -> None:
+        super().__init__()
+        mix = zeroed(nn.Conv2d(channels, channels, 3, padding=dilation, dilation=dilation))
+        self.layers = nn.Sequential(_layer(channels, channels), nn.Dropout2d(0.1), mix)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x + self.layers(x)
+
+
 class Pyramid(nn.Module):
     def __init__(self) -> None:
         super().__init__()
@@ -57,7 +71,7 @@ class Pyramid(nn.Module):
 
 
 class Generator(nn.Module):
-    def __init__(self, widths: Sequence[int], self_attention: bool) -> None:
+    def __init__(self, widths: Sequence[int], blocks: int, self_attention: bool) -> None:
         super().__init__()
         half, quarter, eighth, sixteenth = widths
         self.down = nn.ModuleList([_layer(INPUTS[0], half, 2, 2), *(_layer(a, b, 4, 2) for a, b in pairwise(widths))])
@@ -66,6 +80,9 @@ class Generator(nn.Module):
             for width, more in zip(widths, INPUTS[1:], strict=True)
         )
         self.context = nn.Conv2d(sixteenth, sixteenth, 1)
+        self.deep = nn.ModuleList(
+            nn.Sequential(*(_Block(width, 1 + n % 2) for n in range(blocks))) for width in (eighth, sixteenth)
+        )
         self.attend = nn.ModuleList(GatedSelfAttention(width, self_attention) for width in (eighth, sixteenth))
         self.narrow = nn.ModuleList(nn.Conv2d(above, width, 1) for width, above in pairwise(widths))
         self.up = nn.ModuleList(nn.Sequential(_Residual(width), _Residual(width)) for width in (half, quarter, eighth))
@@ -81,11 +98,11 @@ class Generator(nn.Module):
         x, skips = (4 * whole).contiguous(memory_format=torch.channels_last), []
         for down, join, more in zip(self.down, self.join, (half, quarter, eighth, sixteenth), strict=True):
             skips.append(x := join(torch.cat([down(x), more.contiguous(memory_format=torch.channels_last)], 1)))
-        x = x + self.context(x.mean(3, keepdim=True))  # streets run along rows
+        x = self.deep[1](x + self.context(x.mean(3, keepdim=True)))  # streets run along rows
         levels = [x + self.attend[1](x)]
         for level in (2, 1, 0):
             x = self.up[level](skips[level] + upsampled(self.narrow[level](levels[0]), skips[level]))
-            levels.insert(0, x + self.attend[0](x) if level == 2 else x)
+            levels.insert(0, self.deep[0](x + self.attend[0](x)) if level == 2 else x)
         spread, reflected = quarter[:, -2 * len(Label) :].split(len(Label), 1)
         logits = self.labels(levels[1]) + 2 * spread + reflected
         colour, doubt = (0.03 * F.pixel_shuffle(self.detail(x), 2)).split(3, 1)
@@ -102,14 +119,15 @@ class AggregatorNetwork(Network):
     def __init__(
         self,
         widths: Sequence[int] = (24, 40, 64, 96),
+        blocks: int = 0,
         frame_attention: bool = True,
         self_attention: bool = True,
         recurrence: bool = True,
         warping: bool = True,
     ) -> None:
         switches = {"frame_attention": frame_attention, "self_attention": self_attention, "recurrence": recurrence}
-        super().__init__(widths=list(widths), warping=warping, **switches)
-        self.pyramid, self.generator = Pyramid(), Generator(widths, self_attention)
+        super().__init__(widths=list(widths), blocks=blocks, warping=warping, **switches)
+        self.pyramid, self.generator = Pyramid(), Generator(widths, blocks, self_attention)
         self.attention = FrameAttention(PYRAMID[0] + FRAME_CUES, 8)
         # Actual over expected error on held-out frames, for colour and for depth.
         self.register_buffer("calibration", torch.ones(2))

@@ -2,8 +2,9 @@
 
 import logging
 import time
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Iterator
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -18,11 +19,14 @@ from tqdm import tqdm
 from fov_extrapolation_ros.backends.devices import choose_device, has_bfloat16
 from fov_extrapolation_ros.errors import InputError
 from fov_extrapolation_ros.networks.weights import Network, read_tensors, save_network, write_tensors
+from fov_extrapolation_ros.training.echo import echoed
 from fov_extrapolation_ros.training.options import TrainOptions
 from fov_extrapolation_ros.training.report import write_report
+from fov_extrapolation_ros.training.stepping import Stepper
 from fov_extrapolation_ros.training.tasks.task import Batch, Task
 
-_REPORTS, _SETTLING_BATCHES, _ECHOED_BATCHES = 6, 60, 64
+_REPORTS, _SETTLING_BATCHES = 6, 60
+_ECHOED_SHARE = 0.35  # of a GPU's memory
 _CHECKPOINT_S = 60.0
 _log = logging.getLogger(__name__)
 
@@ -47,15 +51,6 @@ class _Stream(IterableDataset[Batch]):
         return self._task.batches(False, self._size, np.random.default_rng([*self._seed, worker.id if worker else 0]))
 
 
-def _echoed(batches: Iterator[Batch], repeats: int, random: np.random.Generator) -> Iterator[Batch]:
-    """Where the loader is slower than a GPU, recent batches come round again."""
-    recent: deque[Batch] = deque(maxlen=_ECHOED_BATCHES if repeats > 1 else 1)
-    for batch in batches:
-        recent.append(batch)
-        yield batch
-        yield from (recent[index] for index in random.integers(len(recent), size=repeats - 1))
-
-
 class Loop:
     def __init__(self, task: Task, name: str, options: TrainOptions, accelerator: Accelerator) -> None:
         self._task, self._options, self._accelerator = task, options, accelerator
@@ -77,28 +72,28 @@ class Loop:
         options = self._options
         return self._step / options.steps if options.steps else self._spent_s / (60 * options.minutes)
 
+    def _batches(self, seed: tuple[int, ...]) -> Iterator[Batch]:
+        options, device = self._options, self._accelerator.device
+        stream, is_gpu = _Stream(self._task, options.batch, seed), device.type == "cuda"
+        loaded: Iterator[Batch] = iter(DataLoader(stream, None, num_workers=options.workers, pin_memory=is_gpu))
+        if not is_gpu:
+            return loaded
+        room_bytes = _ECHOED_SHARE * torch.cuda.mem_get_info(device)[0]
+        upload = partial(send_to_device, device=device, non_blocking=True)
+        return echoed(loaded, upload, room_bytes, np.random.default_rng(seed))
+
     def run(self) -> None:
         accelerator, options, task = self._accelerator, self._options, self._task
         seed = options.seed, accelerator.process_index, self._step
         torch.manual_seed(int(np.random.default_rng(seed).integers(2**31)))
-        model, optimiser = accelerator.prepare(task, self._optimiser)
-        pinned = accelerator.device.type == "cuda"
-        loader = DataLoader(_Stream(task, options.batch, seed), None, num_workers=options.workers, pin_memory=pinned)
-        fresh = (send_to_device(each, accelerator.device, non_blocking=True) for each in loader)
-        batches = _echoed(fresh, task.repeats, np.random.default_rng(seed))
+        step = Stepper(task, self._optimiser, accelerator)
+        batches = self._batches(seed)
         bar = tqdm(desc=self._name, total=100, unit="%", disable=None if accelerator.is_main_process else True)
         started, saved_s = time.monotonic() - self._spent_s, self._spent_s
         recent: list[dict[str, torch.Tensor]] = []
         while (progress := self._progress) < 1:
-            task.train()
-            for group in optimiser.param_groups:
-                group["lr"] = (options.learning_rate or task.learning_rate) * group["share"] * task.rate_at(progress)
-            terms, _ = model(next(batches), progress)
-            optimiser.zero_grad()
-            accelerator.backward(sum(value for name, value in terms.items() if not name.endswith("_score")))
-            accelerator.clip_grad_norm_(model.parameters(), 2.0)
-            optimiser.step()
-            recent = [*recent[-49:], {name: value.detach() for name, value in terms.items()}]
+            rate = (options.learning_rate or task.learning_rate) * task.rate_at(progress)
+            recent = [*recent[-49:], step(next(batches), progress, rate)]
             self._step, self._spent_s = self._step + 1, time.monotonic() - started
             if accelerator.num_processes > 1:  # all must stop at the same step
                 self._spent_s = float(broadcast(torch.tensor(self._spent_s, device=accelerator.device)))
@@ -118,11 +113,12 @@ class Loop:
     @torch.no_grad()
     def _settle(self, batches: Iterator[Batch], progress: float) -> None:
         """Batch statistics follow the last few batches. If those are small, the mean of many serves better."""
+        self._task.train()(self._task.resumed(next(batches)), progress)  # the task may fix some of them
         layers = [layer for layer in self._task.modules() if isinstance(layer, torch.nn.BatchNorm2d) and layer.training]
         for count, batch in enumerate(islice(batches, min(_SETTLING_BATCHES, self._step) if layers else 0), 1):
             for layer in layers:
                 layer.momentum = 1 / count
-            self._task(batch, progress)
+            self._task(self._task.resumed(batch), progress)
 
     @torch.no_grad()
     def _report(self, training: dict[str, float], progress: float) -> None:
@@ -130,7 +126,7 @@ class Loop:
         for batch in islice(
             self._task.eval().batches(True, self._options.batch, np.random.default_rng(0)), self._task.held_out_batches
         ):
-            terms, pictures = self._task(send_to_device(batch, self._accelerator.device), progress)
+            terms, pictures = self._task(self._task.resumed(send_to_device(batch, self._accelerator.device)), progress)
             held_out.append(terms)
         self._task.calibrate(_means(held_out))
         row = training | {f"held_out_{name}": value for name, value in _means(held_out).items()}

@@ -10,7 +10,7 @@ from accelerate import Accelerator
 from fov_extrapolation_ros.datasets.clips import Clip, Sample, samples_of, split
 from fov_extrapolation_ros.datasets.layouts import read_split
 from fov_extrapolation_ros.errors import InputError
-from fov_extrapolation_ros.networks.aggregator import AggregatorNetwork
+from fov_extrapolation_ros.networks.aggregator import NEW_SIZE, AggregatorNetwork
 from fov_extrapolation_ros.networks.pose import PoseNetwork
 from fov_extrapolation_ros.networks.scene import SceneNetwork
 from fov_extrapolation_ros.networks.stereo import StereoNetwork
@@ -26,7 +26,7 @@ from fov_extrapolation_ros.training.data.perceived import perceive
 from fov_extrapolation_ros.training.data.sources import Sources
 from fov_extrapolation_ros.training.data.targets import Targets
 from fov_extrapolation_ros.training.data.teaching import taught_by_scene_network, taught_by_teacher, worth_a_teacher
-from fov_extrapolation_ros.training.loop import Loop, start_accelerator
+from fov_extrapolation_ros.training.loop import Loop, checkpoint_of, start_accelerator
 from fov_extrapolation_ros.training.losses.discriminator import Discriminators
 from fov_extrapolation_ros.training.options import TrainOptions
 from fov_extrapolation_ros.training.tasks.aggregator import AggregatorRecipe, AggregatorTask
@@ -34,7 +34,7 @@ from fov_extrapolation_ros.training.tasks.motion import MotionTask
 from fov_extrapolation_ros.training.tasks.scene import SupervisedTask
 from fov_extrapolation_ros.training.tasks.stereo import StereoRecipe, StereoTask
 from fov_extrapolation_ros.training.tasks.task import Task, read_recipe
-from fov_extrapolation_ros.training.tasks.teacher import TeacherTask
+from fov_extrapolation_ros.training.tasks.teacher import TeacherTask, TunedTeacherTask
 from fov_extrapolation_ros.training.teacher import Teacher
 
 _MARK = ".training"
@@ -79,15 +79,21 @@ def _started(kind: type[Loaded], options: TrainOptions) -> Loaded | None:
     return load_network(kind, options.start) if options.start and file_of(options.start, kind.name).exists() else None
 
 
+def _resumed(kind: type[Loaded], options: TrainOptions) -> Loaded | None:
+    """A run goes on in its own architecture, which the shipped weights may have outgrown since."""
+    return load_network(kind, options.output) if checkpoint_of(options.output, kind.name).is_file() else None
+
+
 def _teacher(run: _Run, share: float = 1.0) -> None:
     _need_labels(run)
     options, device = run.options, run.accelerator.device
-    is_resumed = file_of(options.output, Teacher.name).exists()
-    teacher = load_network(Teacher, options.output) if is_resumed else Teacher("base")
+    teacher = _resumed(Teacher, options) or Teacher.new(tuned=device.type == "cuda")
     known = [sample for sample in worth_a_teacher(run.clips, device) if sample.labels or sample.partner]
-    with run.accelerator.local_main_process_first():
-        teacher.backbone.make(options.cache_folder, known, device, options.workers)
-    run.fit(TeacherTask(teacher, known, run.parts, run.targets(used=known)), "teacher", share)
+    if not teacher.dino:
+        with run.accelerator.local_main_process_first():
+            teacher.backbone.make(options.cache_folder, known, device, options.workers)
+    task = TunedTeacherTask if teacher.dino else TeacherTask
+    run.fit(task(teacher, known, run.parts, run.targets(used=known)), "teacher", share)
 
 
 @dataclass(frozen=True)
@@ -144,10 +150,8 @@ def _stereo(run: _Run) -> None:
         raise InputError(f"`phases` is {recipe.phases}: give rising digits from 1 to 3, such as 123")
     if not any(sample.partner for clip in run.parts[0] for sample in clip.samples):
         raise InputError("the data has no stereo pairs: add some to --data")
-    if options.start:
-        network = load_network(StereoNetwork, options.start)
-    else:
-        network = StereoNetwork.after(load_network(SceneNetwork, options.weights or SHIPPED))
+    network = _resumed(StereoNetwork, options) or _started(StereoNetwork, options)
+    network = network or StereoNetwork.after(load_network(SceneNetwork, options.weights or SHIPPED))
     run.fit(StereoTask(network, run.parts, run.targets(run.teacher(options.teacher)), recipe), "stereo")
 
 
@@ -169,9 +173,10 @@ def _aggregator(run: _Run) -> None:
     ]
     with run.accelerator.local_main_process_first():
         record(episodes[0] + episodes[1], weights, targets, options.workers)
-    network = _started(AggregatorNetwork, options) or AggregatorNetwork(**recipe.architecture())
-    if any(network.architecture[name] != wanted for name, wanted in recipe.architecture().items()):
-        raise InputError("an ablation changes the network, so it cannot start from trained weights: add --from-scratch")
+    started = _resumed(AggregatorNetwork, options) or _started(AggregatorNetwork, options)
+    network = AggregatorNetwork(**(started.architecture if started else NEW_SIZE) | recipe.architecture())
+    if started:  # an ablation keeps all the layers that it has in common
+        network.load_state_dict(started.state_dict(), strict=False)
     discriminators = _started(Discriminators, options) or Discriminators()
     run.fit(AggregatorTask(network, episodes, targets, recipe, discriminators), "aggregator")
 

@@ -80,7 +80,8 @@ class Crop:
         return np.asarray(cv2.warpPerspective(values, turn @ np.r_[self.affine, [[0, 0, 1]]], size, **options))
 
     def image(self, bgr: np.ndarray) -> np.ndarray:
-        return self._warp(bgr, borderMode=cv2.BORDER_REPLICATE)
+        """Linear interpolation would make it softer than any camera's picture."""
+        return self._warp(bgr, flags=cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE)
 
     def parallax(self, parallax: np.ndarray) -> np.ndarray:
         across = (np.arange(self.camera.width) - self.camera.cx) / self.camera.fx

@@ -1,5 +1,6 @@
 """Boxes of people, bicycles and vehicles from DETR, which knows them from many more pictures than we have."""
 
+import json
 import re
 from functools import cache
 from importlib import import_module
@@ -10,11 +11,14 @@ import torch
 from torch import Tensor, nn
 
 from fov_extrapolation_ros.backends.devices import has_bfloat16
+from fov_extrapolation_ros.datasets.clips import Sample
 from fov_extrapolation_ros.errors import InputError
 from fov_extrapolation_ros.geometry.sampling import resize
 from fov_extrapolation_ros.labels import Label
 from fov_extrapolation_ros.networks.mobilenet import imagenet_input
+from fov_extrapolation_ros.staging import new_file
 from fov_extrapolation_ros.training import pretrained
+from fov_extrapolation_ros.training.data.targets import Targets
 
 _BY_COCO_ID = {
     1: Label.PERSON, 2: Label.BICYCLE, 3: Label.CAR, 4: Label.MOTORCYCLE, 6: Label.BUS, 7: Label.TRAIN, 8: Label.TRUCK,
@@ -77,6 +81,14 @@ def detect(image: Tensor) -> list[Box]:
         if score > _LEAST_SCORE and coco in _BY_COCO_ID
     ]
     return [box._replace(label=Label.RIDER) if _rides(box, boxes) else box for box in boxes]
+
+
+def boxes_of(targets: Targets, sample: Sample, image: Tensor) -> list[Box]:
+    """They are kept on disk, where they serve every teacher."""
+    if not (path := targets.path("boxes", sample, "json")).is_file():
+        with new_file(path, replace=True) as staged:
+            staged.write_text(json.dumps(detect(image)))
+    return [Box(*each) for each in json.loads(path.read_bytes())]
 
 
 def _rides(box: Box, boxes: list[Box]) -> bool:

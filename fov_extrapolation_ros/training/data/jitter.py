@@ -64,6 +64,11 @@ class ColourJitter:
             mixed = (self.mixing @ curved.flatten(-2)).unflatten(-1, images.shape[-2:])
         return (mixed + self.lift).clamp(0, 1)
 
+    def coloured_pixels(self, bgr: np.ndarray) -> np.ndarray:
+        """The first jitter, on (H, W, 3) uint8. A table makes it several times quicker."""
+        curve = (255 * np.linspace(0, 1, 256) ** float(self.gamma[0])).round().astype(np.uint8)
+        return cv2.transform(cv2.LUT(bgr, curve), np.c_[self.mixing[0].numpy(), [255 * float(self.lift[0])] * 3])
+
     def mirrored(self, maps: Tensor) -> Tensor:
         """Its own inverse."""
         return maps.flip(-1).where(self.is_mirrored, maps)

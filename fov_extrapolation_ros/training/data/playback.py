@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from fov_extrapolation_ros.backends.backend import Backend
-from fov_extrapolation_ros.backends.devices import to_pixels, to_planes
+from fov_extrapolation_ros.backends.kernels.operations import COMPILED
 from fov_extrapolation_ros.geometry.sampling import resize_nearest
 from fov_extrapolation_ros.geometry.views import View
 from fov_extrapolation_ros.labels import UNKNOWN_LABEL
@@ -30,6 +30,7 @@ from fov_extrapolation_ros.training.data.targets import Targets
 
 Played = dict[str, Tensor]  # of one frame. Frames are joined along the first axis, which is of views, slots or frames.
 _HOST = torch.device("cpu")
+_WRONG_DEPTH_SHARE = 0.15  # of the frames
 _OF_WARP = DenseWarp._fields[:-2]
 
 
@@ -43,13 +44,19 @@ def play(
     targets: Targets,
     jitter: ColourJitter,
     is_shown: Sequence[bool],
-    exposures: np.ndarray | None = None,
+    faults: np.random.Generator | None = None,
 ) -> Iterator[Played]:
-    """Frames that are not shown still reach the memory."""
-    memory, earlier = Memory(Settings.max_keyframes), Earlier[Sequence[View]]()
+    """Frames that are not shown still reach the memory. `faults` give the attention something to decide."""
+    memory, earlier = Memory(Settings.max_keyframes, COMPILED), Earlier[Sequence[View]]()
+    exposure = 1.0
     for index, (record, shown) in enumerate(zip(np.load(episode.file), is_shown, strict=False)):
-        bgr = to_pixels(jitter.coloured(to_planes(episode.wide(index, targets), _HOST)[None])[0])
-        bgr = bgr if exposures is None else cv2.convertScaleAbs(bgr, alpha=exposures[index])
+        bgr = jitter.coloured_pixels(episode.wide(index, targets))
+        if faults:
+            exposure *= np.exp(faults.normal(0, 0.04))
+            bgr = cv2.convertScaleAbs(bgr, alpha=exposure)
+            if faults.random() < _WRONG_DEPTH_SHARE:
+                depth = record["inverse_depth"]
+                depth *= np.exp(cv2.resize(faults.normal(0, 0.12, (3, 5)), depth.shape[::-1]))
         frame = episode.frame(index, bgr)
         percept = unpacked(record, frame, _HOST)
         snapshot = memory.update(snapshot_of(0, frame, percept, memory.keyframes, episode.layout.fov_scale))

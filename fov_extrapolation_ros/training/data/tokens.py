@@ -7,17 +7,15 @@ from pathlib import Path
 
 import numpy as np
 import torch
-import torch.nn.functional as F
-from torch import nn
 
 from fov_extrapolation_ros.backends.devices import has_bfloat16, to_array, to_planes
 from fov_extrapolation_ros.datasets.clips import Sample
 from fov_extrapolation_ros.inputs.image_file import read_image
-from fov_extrapolation_ros.networks.mobilenet import imagenet_input
+from fov_extrapolation_ros.training import pretrained
 from fov_extrapolation_ros.training.data import cache
+from fov_extrapolation_ros.training.dinov2 import PATCH, Dinov2
 
 CHANNELS = 1536  # of all the tapped layers together
-_PATCH = 14
 
 
 @dataclass(frozen=True)
@@ -26,6 +24,13 @@ class Backbone:
     taps: tuple[int, ...]
     pixels_per_token: int  # at the canonical focal length
     stride: int  # of the tokens, in the picture that the teacher's decoder sees beside them
+
+    def network(self) -> Dinov2:
+        return Dinov2(CHANNELS // len(self.taps), self.taps)
+
+    @property
+    def repository(self) -> str:
+        return f"facebook/dinov2-{self.name}"
 
     def _file(self, folder: Path, sample: Sample) -> Path:
         return folder / f"tokens-{self.name}" / f"{sample.key}.npy"
@@ -42,20 +47,16 @@ class Backbone:
     @torch.inference_mode()
     def _make(self, folder: Path, device: torch.device, sample: Sample) -> None:
         rows, columns = (round(side / self.pixels_per_token) for side in cache.canonical(sample.camera).shape)
-        bgr = cache.fitted(read_image(sample.image), sample.camera.resized(columns * _PATCH, rows * _PATCH))
-        x = imagenet_input(to_planes(bgr, device)[None])
+        bgr = cache.fitted(read_image(sample.image), sample.camera.resized(columns * PATCH, rows * PATCH))
         with torch.autocast(device.type, torch.bfloat16, enabled=has_bfloat16(device)):
-            layers = _pretrained(self.name, device)(x, output_hidden_states=True).hidden_states
-        tokens = torch.cat([F.layer_norm(layers[n][0, 1:], layers[n].shape[-1:]) for n in self.taps], 1)
-        cache.write_array(self._file(folder, sample), to_array(tokens.unflatten(0, (rows, columns)).half()))
+            tokens = _frozen(self, device)(to_planes(bgr, device)[None])[0]
+        cache.write_array(self._file(folder, sample), to_array(tokens.half()))
 
 
 BACKBONES = {each.name: each for each in (Backbone("small", (3, 6, 9, 12), 10, 8), Backbone("base", (8, 12), 11, 12))}
 
 
 @remembered
-def _pretrained(name: str, device: torch.device) -> nn.Module:
-    from transformers import Dinov2Model  # it takes seconds to import
-
-    backbone: nn.Module = Dinov2Model.from_pretrained(f"facebook/dinov2-{name}")
-    return backbone.to(device, torch.bfloat16 if has_bfloat16(device) else torch.float32).eval()
+def _frozen(backbone: Backbone, device: torch.device) -> Dinov2:
+    pretrained.load_into(network := backbone.network(), backbone.repository)
+    return network.to(device, torch.bfloat16 if has_bfloat16(device) else torch.float32).eval()

@@ -79,13 +79,18 @@ def expected_error_loss(expected: Tensor, actual: Tensor, mask: Tensor) -> Tenso
     return masked_mean(actual.detach() / expected + expected.log(), mask)
 
 
-def photometric_error(a: Tensor, b: Tensor) -> Tensor:
-    """FoV-Net Eq. 8, per pixel."""
-    moments = F.avg_pool2d(F.pad(torch.cat([a, b, a * a + b * b, a * b], 1), (1, 1, 1, 1), "reflect"), 3, 1)
+def ssim(a: Tensor, b: Tensor, radius: int) -> Tensor:
+    """For each pixel and channel, over a square of 2·radius + 1 pixels."""
+    padded = F.pad(torch.cat([a, b, a * a + b * b, a * b], 1), (radius,) * 4, "reflect")
+    moments = F.avg_pool2d(F.avg_pool2d(padded, (1, 2 * radius + 1), 1), (2 * radius + 1, 1), 1)
     mean_a, mean_b, squares, product = moments.chunk(4, 1)
     means, both = mean_a**2 + mean_b**2, mean_a * mean_b
-    ssim = (2 * both + 1e-4) * (2 * (product - both) + 9e-4) / ((means + 1e-4) * (squares - means + 9e-4))
-    return (0.85 / 2 * (1 - ssim).clamp(0, 2) + 0.15 * (a - b).abs()).mean(1, keepdim=True)
+    return (2 * both + 1e-4) * (2 * (product - both) + 9e-4) / ((means + 1e-4) * (squares - means + 9e-4))
+
+
+def photometric_error(a: Tensor, b: Tensor) -> Tensor:
+    """FoV-Net Eq. 8, per pixel."""
+    return (0.85 / 2 * (1 - ssim(a, b, 1)).clamp(0, 2) + 0.15 * (a - b).abs()).mean(1, keepdim=True)
 
 
 def smoothness(inverse_depth: Tensor, image: Tensor) -> Tensor:

@@ -4,7 +4,7 @@ from collections import OrderedDict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import count
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -32,14 +32,15 @@ from fov_extrapolation_ros.training.data.episodes import LONGEST, Episode
 from fov_extrapolation_ros.training.data.jitter import ColourJitter
 from fov_extrapolation_ros.training.data.playback import Played, joined, play, warp_of
 from fov_extrapolation_ros.training.data.targets import Targets
+from fov_extrapolation_ros.training.echo import MOST_KEPT
 from fov_extrapolation_ros.training.losses import common as losses
 from fov_extrapolation_ros.training.losses.discriminator import Discriminators
 from fov_extrapolation_ros.training.losses.perceptual import Perceptual
-from fov_extrapolation_ros.training.tasks.task import Batch, Task
+from fov_extrapolation_ros.training.tasks.task import CARRIED, Batch, Task
 
-_JUDGED_ROWS = (116, 128, 128, 144)
-_STATES_KEPT = 256
-_WAVERING_SHARE = 0.25  # of the episodes, whose exposure changes from frame to frame
+_JUDGED_SHIFT_PX = 6
+_STATES_KEPT = 2 * MOST_KEPT
+_WAVERING_SHARE = 0.25  # of the episodes, whose exposure changes and whose depth is now and then wrong
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,6 @@ class AggregatorRecipe(Checked):
     streams: int = setting(8, "Batches of episodes that take turns, so that neighbouring steps differ.", (1, 64))
     unroll: int = setting(2, "Frames of each episode in one step, through which the hidden state learns.", (1, 16))
     dropped: float = setting(0.35, "Share of the frames that reach the memory but get no wide view.", (0.0, 0.9))
-    repeats: int = setting(1, "Steps for each batch that is loaded. Above 1, the device keeps 64 batches.", (1, 16))
     frame_attention: bool = setting(True, "False is the ablation without AFA: geometry's weights alone.")
     self_attention: bool = setting(True, "False is the ablation without GSA.")
     uncertainty: bool = setting(True, "False is the ablation in which uncertainty does not temper the loss.")
@@ -56,8 +56,8 @@ class AggregatorRecipe(Checked):
     recurrence: bool = setting(True, "False is the ablation without earlier outputs and temporal losses.")
     reconstruction: float = setting(0.3, "λ1, of Eq. 5.", (0.0, 100.0))
     perceptual: float = setting(2.6, "λ2, of the VGG loss.", (0.0, 100.0))
-    squared: float = setting(5.0, "Squared colour error, which keeps wild guesses rare.", (0.0, 100.0))
-    structure: float = setting(0.4, "Eq. 8's error, mostly SSIM.", (0.0, 100.0))
+    squared: float = setting(4.0, "Squared colour error, which keeps wild guesses rare.", (0.0, 100.0))
+    structure: float = setting(0.5, "One minus SSIM.", (0.0, 100.0))
     adversarial: float = setting(0.03, "Of each discriminator.", (0.0, 100.0))
     steadiness: float = setting(0.5, "Change from the previous frame that the truth does not have.", (0.0, 100.0))
 
@@ -65,8 +65,7 @@ class AggregatorRecipe(Checked):
         return {name: getattr(self, name) for name in ("frame_attention", "self_attention", "warping", "recurrence")}
 
 
-@dataclass(frozen=True)
-class _State:
+class _State(NamedTuple):
     """The recurrence of a batch's views."""
 
     pictures: Tensor  # (V, 2, 7, 2H, 2W): the last two outputs, oldest first, each with its true colour
@@ -93,7 +92,7 @@ class AggregatorTask(Task):
         """`episodes` are those for training, then those held out."""
         super().__init__()
         self.network, self._episodes, self._targets, self._recipe = network, episodes, targets, recipe
-        self.perceptual, self.repeats = Perceptual(), recipe.repeats
+        self.perceptual = Perceptual()
         self.image_discriminator, self.motion_discriminator = discriminators.image, discriminators.motion
         self._saved: list[Network] = [network, discriminators]
         self._states: OrderedDict[tuple[int, int], _State] = OrderedDict()  # after each batch, by stream and turn
@@ -117,10 +116,10 @@ class AggregatorTask(Task):
         episodes, first, streams = self._episodes[held_out], int(random.integers(2**31)), []
         if not episodes:
             return
-        lengths = np.cumsum([len(each.samples) for each in sorted(episodes, key=lambda each: each.layout)])
-        layouts = sorted(each.layout for each in episodes)
+        episodes = sorted(episodes, key=lambda each: each.layout)
+        lengths = np.cumsum([len(each.samples) for each in episodes])
         for share in (np.arange(self._recipe.streams) + random.random()) / self._recipe.streams:
-            layout = layouts[np.searchsorted(lengths, share * lengths[-1])]
+            layout = episodes[np.searchsorted(lengths, share * lengths[-1])].layout
             alike = [each for each in episodes if each.layout == layout]
             streams.append((layout, [self._frames(alike, held_out, random) for _ in range(size)]))
         for turn in count():
@@ -135,15 +134,29 @@ class AggregatorTask(Task):
             is_shown = [held_out or not index or random.random() >= self._recipe.dropped for index in range(length)]
             jitter = ColourJitter.draw(1, torch.device("cpu"), not held_out)
             is_wavering = not held_out and random.random() < _WAVERING_SHARE
-            exposures = np.exp(random.normal(0, 0.04, length).cumsum()) if is_wavering else None
-            yield from play(episodes[random.integers(len(episodes))], self._targets, jitter, is_shown, exposures)
+            yield from play(
+                episodes[random.integers(len(episodes))],
+                self._targets,
+                jitter,
+                is_shown,
+                random if is_wavering else None,
+            )
             length = LONGEST
+
+    def resumed(self, batch: Batch) -> Batch:
+        """A batch that comes round again starts from the latest result of the one before it."""
+        key, frames = (batch["stream"], batch["turn"]), batch["frames"]
+        before = self._states.get((key[0], key[1] - 1)) or _State.empty(frames[0]["surface"])
+        self._states[key] = _State(*(each.clone() for each in before))
+        self._states.move_to_end(key)
+        if len(self._states) > _STATES_KEPT:
+            self._states.popitem(last=False)
+        return {"margin": batch["margin"], "frames": frames, CARRIED: self._states[key]}
 
     def play(self, batch: Batch) -> Iterator[tuple[Synthesis, dict[str, Tensor]]]:
         """Each frame's strips, and what the losses compare."""
         switches, synthesiser, margin = self.network.architecture, Synthesiser(self.network), batch["margin"]
-        # A batch that comes round again starts from the latest result of the one before it.
-        state = self._states.get((batch["stream"], batch["turn"] - 1)) or _State.empty(batch["frames"][0]["surface"])
+        state = _State(*(each.clone() for each in batch[CARRIED]))
         for played in batch["frames"]:
             warp, positions = warp_of(played), played["earlier_positions"]
             warp = warp if switches["warping"] else warp._replace(sources=unwarped(warp.sources))
@@ -163,10 +176,8 @@ class AggregatorTask(Task):
             compared = _compared(played, sides, torch.stack(before, 1), margin)
             state = state.after(torch.cat([sides.picture, compared["truth"]], 1), sides.hidden, played["is_kept"])
             yield sides, compared
-        self._states[key := (batch["stream"], batch["turn"])] = _State(state.pictures, state.hidden.detach())
-        self._states.move_to_end(key)
-        if len(self._states) > _STATES_KEPT:
-            self._states.popitem(last=False)
+        for carried, values in zip(batch[CARRIED], state, strict=True):
+            carried.copy_(values.detach())
 
     def forward(self, batch: Batch, progress: float) -> tuple[dict[str, Tensor], list[Tensor]]:
         rows = [compared for _, compared in self.play(batch)]
@@ -186,11 +197,10 @@ class AggregatorTask(Task):
             (expected + 1e-3).sqrt(),
         )
         tempered = error / root + root if recipe.uncertainty else 4 * error + error.detach() / root + root
+        judged = _judged(torch.stack(large), made.shape[2:], self.training)
         with in_float32(made):
-            structure = losses.masked_mean(losses.photometric_error(made, truth), outside)
-        # Comparing at several sizes keeps the network from fitting its detail to one pixel grid.
-        rows = _JUDGED_ROWS[int(torch.randint(len(_JUDGED_ROWS), ()))] if self.training else made.shape[2]
-        distance = self.perceptual.as_loss(*(resize(x, (rows, rows * x.shape[3] // x.shape[2])) for x in large))
+            structure = losses.masked_mean(1 - losses.ssim(*judged, radius=3), outside)
+        distance = self.perceptual.as_loss(*judged)
         squared = losses.masked_mean((made - truth).square(), outside)
         fooled, verdict = self.image_discriminator(made, truth, outside.float())
         return {
@@ -218,6 +228,19 @@ class AggregatorTask(Task):
             "temporal": self._recipe.adversarial * fooled,
             "motion_discriminator": 0.1 * verdict,
         }
+
+
+def _judged(large: Tensor, shape: tuple[int, ...], shifts: bool) -> tuple[Tensor, Tensor]:
+    """(2, V, 3, rows, columns) made and true strips, shrunk sharply.
+
+    A random shift keeps the network from fitting its detail to the judge's pixel grid.
+    """
+    for axis in (3, 4) if shifts else ():
+        shift = torch.randint(-_JUDGED_SHIFT_PX, _JUDGED_SHIFT_PX + 1, (), device=large.device)
+        places = torch.arange(large.shape[axis], device=large.device) + shift
+        large = large.index_select(axis, places.clamp(0, large.shape[axis] - 1))
+    made, truth = F.interpolate(large.flatten(0, 1), shape, mode="bicubic", antialias=True).chunk(2)
+    return made, truth.detach()
 
 
 def _compared(played: Played, sides: Synthesis, before: Tensor, margin: int) -> dict[str, Tensor]:
@@ -254,11 +277,11 @@ def _scene_terms(maps: dict[str, Tensor], calibration: Tensor) -> dict[str, Tens
     relative = ((-error).clamp(max=1.2).exp() - 1).abs()
     expected = maps["depth_error"] / calibration
     return {
-        "scale_invariant": 0.15 * losses.masked_mean((error - offset).abs(), known),
-        "metres": 0.25 * losses.masked_mean(relative + 0.3 * error.abs(), known),
+        "scale_invariant": 0.2 * losses.masked_mean((error - offset).abs(), known),
+        "metres": 0.5 * losses.masked_mean(relative + 0.3 * error.abs(), known),
         "depth_error": 0.02 * losses.expected_error_loss(expected, relative, known),
         # Favouring rare classes would make it imagine signs and people.
-        "labels": 0.2 * losses.label_loss(maps["label_logits"], labels, rarity=0),
+        "labels": 0.3 * losses.label_loss(maps["label_logits"], labels, rarity=0),
         "depth_error_score": losses.masked_mean(relative, known),
         "depth_expected_score": losses.masked_mean(expected, known),
     }

@@ -1,6 +1,6 @@
 """FoV-Net's depth and pose from video, which also adapts the scene network to a user's camera."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 
 import numpy as np
 import torch
@@ -106,6 +106,9 @@ class MotionTask(SupervisedTask):
             "rays": to_array(PoseNetwork.rays(crop.camera.with_rows(WINDOW[0] // 8), torch.device("cpu"))),
             "typical_depth_m": np.array(viewpoint.typical_depth_m if viewpoint else 0, np.float32),
         }
+
+    def regime(self, progress: float) -> Hashable:
+        return self._least_unfamiliar
 
     def forward(self, batch: Batch, progress: float) -> tuple[dict[str, Tensor], list[Tensor]]:
         # A few frames of one place would spoil the batch statistics of all others.

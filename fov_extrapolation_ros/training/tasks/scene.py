@@ -1,6 +1,6 @@
 """Training the scene network and its teacher on single pictures."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 import numpy as np
@@ -26,7 +26,8 @@ Parts = tuple[list[Clip], list[Clip]]  # for training, and held out
 _FAMILIAR, _UNFAMILIAR = 0.02, 0.98  # the head's targets, which are scale errors of 0.07 and 0.98
 _GROUND = (Label.ROAD, Label.SIDEWALK, Label.TERRAIN, LabelSet.VERGE)
 _UNSCALED_SHARE = 0.15  # of the depth loss, that still asks for metres where they cannot be told
-_FIXED_STATISTICS_FROM = 0.6  # progress
+_FIXED_STATISTICS_FROM = 0.8  # progress
+_MAPS = ("labels", "measured", "taught")
 
 
 def _kind(sample: Sample) -> str:
@@ -41,9 +42,10 @@ class SupervisedTask(Task):
     """Labels and parallax, from people, depth cameras, stereo matching or a teacher."""
 
     # Of the windows, as far as the data has each kind.
-    shares = {"labelled": 0.2, "coarse": 0.06, "other": 0.23, "indoor": 0.09, "rendered": 0.16, "rare": 0.18}  # noqa: RUF012
+    shares = {"labelled": 0.14, "coarse": 0.09, "other": 0.33, "indoor": 0.06, "rendered": 0.17, "rare": 0.21}  # noqa: RUF012
     negative_share = 0.06
     paste_share = 0.55
+    splice_share = 0.4
     rarity = 0.85  # pasting and drawing favour rare classes already
     held_out_batches = 20
 
@@ -75,7 +77,10 @@ class SupervisedTask(Task):
         def draw() -> dict[str, Any]:
             kind = kinds[random.choice(len(kinds), p=shares / shares.sum())]
             clip, place, column = rare.draw(random) if rare and kind == "rare" else (*samplers[kind].draw(random), None)
-            return self.window(clip, place, column, random, rare)
+            window = self.window(clip, place, column, random, rare)
+            # The outputs are half size. Any one of a cell's four pixels stands for it.
+            top, left = (0, 0) if held_out else random.integers(2, size=2)
+            return window | {name: np.ascontiguousarray(window[name][top::2, left::2]) for name in _MAPS}
 
         return independent_batches(draw, size) if samplers else iter(())
 
@@ -130,19 +135,21 @@ class SupervisedTask(Task):
             if isinstance(layer, torch.nn.BatchNorm2d):
                 layer.eval()
 
+    def regime(self, progress: float) -> Hashable:
+        return progress > _FIXED_STATISTICS_FROM
+
     def forward(self, batch: Batch, progress: float) -> tuple[dict[str, Tensor], list[Tensor]]:
         # A small batch of streets, rooms and noise has statistics of its own. The run ends on those that ship.
         if progress > _FIXED_STATISTICS_FROM:
             self.fix_statistics()
+        batch = spliced(batch, self.splice_share) if self.training else batch
         return self.supervise(batch, ColourJitter.draw(len(batch["image"]), batch["image"].device, self.training))[:2]
 
     def supervise(self, batch: Batch, jitter: ColourJitter) -> tuple[dict[str, Tensor], list[Tensor], Tensor]:
         """Also returns the log parallax, scaled to its target where that has no metres."""
         image = planes(batch["image"])
         log_parallax, expected, logits, *scale_error = self.predict(image, batch, jitter)
-        # The outputs are half size. Any one of a cell's four pixels stands for it.
-        row, column = torch.randint(2, (2,)).tolist() if self.training else (0, 0)
-        labels, measured, taught = (batch[name][:, row::2, column::2] for name in ("labels", "measured", "taught"))
+        labels, measured, taught = (batch[name] for name in _MAPS)
         predicted, is_metric = logits.detach().max(1).indices, batch["is_metric"][:, None, None, None]
         # Sky cannot be matched, so where nobody has labelled a street, the network's own opinion stands in.
         may_be_sky = (labels == UNKNOWN_LABEL) & (batch["unfamiliar"] < 0.5)[:, None, None] & (measured == 0)
@@ -189,6 +196,19 @@ class SupervisedTask(Task):
                 actual, stated = (held_out.get(f"{name}_{part}_score") for part in ("shape", "stated"))
                 if actual and stated:
                     self.network.familiarity.log_error_gains[index] += np.log(actual / stated)
+
+
+def spliced(batch: Batch, share: float) -> Batch:
+    """Some streets continue as another, from a random column on. A few streets are soon learned by heart otherwise."""
+    is_street, device = (batch["unfamiliar"] < 0.5) & batch["is_metric"], batch["image"].device
+    count, _, width = batch["labels"].shape
+    other = torch.rand(count, device=device).argsort()
+    is_spliced = is_street & is_street[other] & (torch.rand(count, device=device) < share)
+    cuts = width * (0.25 + 0.5 * torch.rand(count, 1, 1, device=device))
+    takes = is_spliced[:, None, None] & (torch.arange(width, device=device) > cuts)
+    pixels = takes[..., None].expand(-1, -1, -1, 2).flatten(2)[..., None]
+    wheres = dict.fromkeys(_MAPS, takes) | {"image": pixels}
+    return batch | {name: batch[name][other].where(where, batch[name]) for name, where in wheres.items()}
 
 
 def unfamiliar_target(is_familiar: bool | None) -> np.ndarray:

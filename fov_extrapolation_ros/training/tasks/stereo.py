@@ -1,6 +1,6 @@
 """Training the stereo view by Evain and Guillemot's three phases."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -69,6 +69,9 @@ class StereoTask(Task):
         phase = self._phases[min(int(np.searchsorted(ends, progress * ends[-1], "right")), len(ends) - 1)]
         early = sum(_PHASE_SHARES[each] for each in self._phases if each < 3) / ends[-1]
         return phase, float((progress - early) / (1 - early) if phase == 3 else progress / early)
+
+    def regime(self, progress: float) -> Hashable:
+        return self._phase(progress)[0]
 
     def rate_at(self, progress: float) -> float:
         return warm_then_decay(self._phase(progress)[1])
@@ -157,7 +160,8 @@ class StereoTask(Task):
             "refiner_db_score": _psnr(final, large_wanted) - _psnr(large_warped, large_wanted),
         }
         if self.perceptual:
-            terms["perceptual"] = recipe.perceptual * self.perceptual.as_loss(final, large_wanted)
+            few = slice(None, None, 1 + count // 3)  # at full size, VGG costs more than all the rest
+            terms["perceptual"] = recipe.perceptual * self.perceptual.as_loss(final[few], large_wanted[few])
         return terms, [*pictures, resize(final, _WINDOW), resize(doubt, _WINDOW), 1 - consistency]
 
     def _likeness(self, view: Tensor, wanted: Tensor) -> Tensor:

@@ -1,6 +1,6 @@
 """What the one training loop needs to know about a network."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import fields
 from itertools import count
 from typing import Any, TypeVar
@@ -14,13 +14,13 @@ from fov_extrapolation_ros.networks.weights import Network
 from fov_extrapolation_ros.settings import Checked, refuse_unknown
 
 Batch = dict[str, Any]
+CARRIED = "carried"  # names the tensors of a batch that `forward` changes in place, for a later batch
 Recipe = TypeVar("Recipe", bound=Checked)
 
 
 class Task(nn.Module):
     learning_rate: float
     held_out_batches = 6
-    repeats = 1  # steps for each batch that is loaded
 
     @property
     def networks(self) -> list[Network]:
@@ -32,8 +32,19 @@ class Task(nn.Module):
         raise NotImplementedError
 
     def forward(self, batch: Batch, progress: float) -> tuple[dict[str, Tensor], list[Tensor]]:
-        """Terms to minimise, but for those named `…_score`, and (N, 1 or 3, H, W) pictures from 0 to 1."""
+        """Terms to minimise, but for those named `…_score`, and (N, 1 or 3, H, W) pictures from 0 to 1.
+
+        It may be recorded as a CUDA graph, so it never waits for the device, and draws random numbers only there.
+        """
         raise NotImplementedError
+
+    def resumed(self, batch: Batch) -> Batch:
+        """The batch as `forward` takes it, with what earlier ones have left for it."""
+        return batch
+
+    def regime(self, progress: float) -> Hashable:
+        """All that `forward` takes from the progress."""
+        return None
 
     def calibrate(self, held_out: dict[str, float]) -> None:
         """May correct the networks' own estimates of error by the mean terms on held-out data."""

@@ -1,5 +1,6 @@
-"""Fitting the teacher's decoder to DINOv2's stored tokens."""
+"""Training the teacher: all of it on a GPU, or its decoder alone on DINOv2's stored tokens."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -11,15 +12,35 @@ from fov_extrapolation_ros.training.data.crops import Crop, Window
 from fov_extrapolation_ros.training.data.jitter import ColourJitter
 from fov_extrapolation_ros.training.data.rare_classes import RareClasses
 from fov_extrapolation_ros.training.data.targets import Targets
+from fov_extrapolation_ros.training.dinov2 import LAYERS
 from fov_extrapolation_ros.training.tasks.scene import Parts, SupervisedTask, unfamiliar_target
 from fov_extrapolation_ros.training.tasks.task import Batch
 from fov_extrapolation_ros.training.teacher import Teacher
 
 _TOKENS = (14, 18)  # rows and columns of a training crop
+_DINO_SHARE = 0.025  # of the learning rate, in its last layer
+
+
+class TunedTeacherTask(SupervisedTask):
+    shares = {"labelled": 0.24, "coarse": 0.12, "other": 0.42, "rare": 0.22}  # noqa: RUF012
+    negative_share = splice_share = 0.0
+    paste_share = 0.3
+
+    def __init__(self, teacher: Teacher, known: list[Sample], clips: Parts, targets: Targets) -> None:
+        super().__init__(teacher, clips, targets, is_new=True, admit=set(known).__contains__)
+
+    def rate_share(self, parameter_name: str) -> float:
+        """The early layers know more of the world than our few pictures could teach them."""
+        layer = re.search(r"\.dino\.encoder\.layer\.(\d+)", parameter_name)
+        return _DINO_SHARE * 0.85 ** (LAYERS - 1 - int(layer[1])) if layer else 1.0
+
+    def predict(self, image: Tensor, batch: Batch, jitter: ColourJitter) -> list[Tensor]:
+        return [jitter.mirrored(each.float()) for each in self.network(jitter.mirrored(jitter.noisy(image)))]
 
 
 class TeacherTask(SupervisedTask):
     shares = {"labelled": 0.3, "coarse": 0.08, "other": 0.32, "rare": 0.3}  # noqa: RUF012
+    splice_share = 0.0
     rarity = 1.0
 
     def __init__(self, teacher: Teacher, known: list[Sample], clips: Parts, targets: Targets) -> None:
