@@ -25,7 +25,7 @@ from fov_extrapolation_ros.training.losses import common as losses
 from fov_extrapolation_ros.training.losses.perceptual import Perceptual
 from fov_extrapolation_ros.training.tasks.task import Batch, Task, independent_batches, warm_then_decay
 
-_WINDOW = (192, 416)
+_WINDOW, _NOISE_GRID = (192, 416), (4, 9)
 _PHASE_SHARES = {1: 0.4, 2: 0.15, 3: 0.45}
 _MAPS = ("measured", "taught", "labels")
 
@@ -43,6 +43,9 @@ class StereoRecipe(Checked):
     confidence: float = setting(1.0, "λ8: V against its target. 0 is the no-confidence ablation.", (0.0, 100.0))
     matching: float = setting(0.5, "Parallax from semi-global matching and the teacher.", (0.0, 100.0))
     squared: float = setting(8.0, "Squared error of the final view, which keeps wild guesses rare.", (0.0, 100.0))
+    disparity_noise: float = setting(
+        0.06, "Relative error added in phase 3, as the predictor knows its training pairs too well.", (0.0, 1.0)
+    )
     perceptual: float = setting(0.8, "LPIPS of the final view, against blur.", (0.0, 100.0))
 
 
@@ -117,6 +120,9 @@ class StereoTask(Task):
         with torch.set_grad_enabled(torch.is_grad_enabled() and predictor_learns):
             log_parallax = self.network.predictor(torch.cat([own, *single]))
         log_parallax = F.interpolate(log_parallax.float(), _WINDOW, mode="bilinear")
+        if self.training and not predictor_learns:
+            noise = torch.randn(2 * count, 1, *_NOISE_GRID, device=own.device)
+            log_parallax = log_parallax + recipe.disparity_noise * F.interpolate(noise, _WINDOW, mode="bicubic")
         disparity = log_parallax[: 2 * count].exp() * batch["baseline_m"].repeat(2)[:, None, None, None]
         columns, landed, seen = view_from_the_right(disparity)
         warped = read_columns(own, columns)
