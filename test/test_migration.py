@@ -1,15 +1,16 @@
 import pytest
 import torch
-from accelerate import Accelerator
-from support import SMALL, view
+from support import SMALL, command, view
+from training_support import QUICK, write_kitti
 
 from fov_extrapolation_ros.backends.devices import to_planes
+from fov_extrapolation_ros.networks.aggregator import AggregatorNetwork
 from fov_extrapolation_ros.networks.pose import PoseNetwork
 from fov_extrapolation_ros.networks.scene import SceneNetwork
 from fov_extrapolation_ros.networks.stereo import StereoNetwork
-from fov_extrapolation_ros.networks.weights import SHIPPED, load_network, read_tensors, write_tensors
+from fov_extrapolation_ros.networks.weights import SHIPPED, load_network, read_tensors, save_network, write_tensors
 from fov_extrapolation_ros.training.data.targets import Targets
-from fov_extrapolation_ros.training.loop import Loop
+from fov_extrapolation_ros.training.loop import Loop, start_accelerator
 from fov_extrapolation_ros.training.options import TrainOptions
 from fov_extrapolation_ros.training.tasks.motion import MotionTask
 from fov_extrapolation_ros.training.teacher import Teacher
@@ -34,7 +35,8 @@ def test_a_teacher_that_names_no_backbone_stands_on_the_small_one(tmp_path):
 
 def test_a_checkpoint_without_the_scale_head_resumes_with_its_optimiser(tmp_path):
     def loop_of(task):
-        return Loop(task, "depth", TrainOptions([], tmp_path), Accelerator(cpu=True))
+        options = TrainOptions([], tmp_path, device="cpu")
+        return Loop(task, "depth", options, start_accelerator(options))
 
     old, new = (MotionTask(SceneNetwork(), PoseNetwork(), ([], []), Targets(tmp_path), {}, True) for _ in range(2))
     del old.network.familiarity
@@ -59,3 +61,22 @@ def test_stereo_weights_with_a_merger_and_a_refiner_of_their_own_load_whole_and_
     torch.testing.assert_close(network.state_dict(), tensors)
     doubt, addition = network.mender(*(torch.rand(1, channels, 32, 64) for channels in (3, 1, 1)))
     assert doubt.shape == (1, 1, 32, 64) and addition.shape == (1, 3, 32, 64)
+
+
+def test_aggregator_weights_that_name_no_blocks_load_whole(tmp_path):
+    tensors = {name: values for name, values in AggregatorNetwork().state_dict().items() if ".deep." not in name}
+    facts = {"network": "aggregator", "architecture": {"widths": [24, 40, 64, 96]}}
+    write_tensors(tmp_path / "aggregator.safetensors", tensors, facts)
+    torch.testing.assert_close(load_network(AggregatorNetwork, tmp_path).state_dict(), tensors)
+
+
+@pytest.mark.parametrize(("kind", "recipe"), [(StereoNetwork, "phases=1"), (AggregatorNetwork, "episodes=1")])
+def test_a_run_resumes_in_its_own_architecture_when_the_shipped_one_is_another(tmp_path, kind, recipe):
+    old = kind(widths=(16, 16, 32, 32, 32)[: len(kind().architecture["widths"])])
+    assert old.architecture != load_network(kind, SHIPPED).architecture
+    save_network(old, tmp_path / "old")
+    words = ["--data", write_kitti(tmp_path), "--output", tmp_path / "out", "--held-out", 0, *QUICK, "--set", recipe]
+    assert not command("train", kind.name, "--steps", 1, "--weights", tmp_path / "old", *words)
+    assert not command("train", kind.name, "--steps", 2, *words)
+    assert [row["step"] for row in read_tensors(tmp_path / f"out/{kind.name}.checkpoint")[1]["history"]] == [1, 2]
+    assert load_network(kind, tmp_path / "out").architecture == old.architecture

@@ -18,6 +18,7 @@ from fov_extrapolation_ros.geometry.camera import Camera
 from fov_extrapolation_ros.geometry.poses import to_rotation_vector
 from fov_extrapolation_ros.geometry.projection import mapping
 from fov_extrapolation_ros.labels import Label
+from fov_extrapolation_ros.networks.mobilenet import imagenet_input
 from fov_extrapolation_ros.training.data.crops import Crop
 from fov_extrapolation_ros.training.data.detections import Box, agree_with_boxes
 from fov_extrapolation_ros.training.data.glare import without_holes
@@ -25,9 +26,11 @@ from fov_extrapolation_ros.training.data.matching import match_pairs
 from fov_extrapolation_ros.training.data.perceived import Viewpoint, neighbour
 from fov_extrapolation_ros.training.data.rare_classes import CutOut, paste
 from fov_extrapolation_ros.training.data.targets import Targets
-from fov_extrapolation_ros.training.data.teaching import taught_by_teacher
+from fov_extrapolation_ros.training.data.teaching import _by_windows, taught_by_teacher
+from fov_extrapolation_ros.training.dinov2 import PATCH
 from fov_extrapolation_ros.training.losses.common import label_loss
 from fov_extrapolation_ros.training.losses.reprojection import reprojection_loss
+from fov_extrapolation_ros.training.tasks.scene import spliced
 from fov_extrapolation_ros.training.tasks.teacher import TeacherTask
 from fov_extrapolation_ros.training.teacher import Teacher
 
@@ -138,6 +141,40 @@ def test_a_teacher_is_trained_and_labels_the_frames_that_people_did_not(kitti_li
     taught = taught_by_teacher(targets, teacher, [clip], cpu, 0)
     assert np.array_equal(taught.labels(clip.samples[0]), targets.labels(left.samples[0]))
     assert (taught.labels(clip.samples[1]) == targets.labels(left.samples[4])).mean() > 0.7
+
+
+@torch.no_grad()
+def test_a_tuned_teacher_starts_as_the_published_dinov2():
+    from transformers import Dinov2Model
+
+    teacher, bgr = Teacher.new(tuned=True), torch.rand(1, 3, 4 * PATCH, 6 * PATCH)
+    published = Dinov2Model.from_pretrained(teacher.backbone.repository)(imagenet_input(bgr), output_hidden_states=True)
+    wanted = [torch.layer_norm(published.hidden_states[n][:, 1:], (768,)) for n in teacher.backbone.taps]
+    torch.testing.assert_close(teacher.dino(bgr).flatten(1, 2), torch.cat(wanted, 2), atol=0.01, rtol=0)
+    assert [each.shape[1:] for each in teacher(bgr[..., :32, :48])] == [(1, 16, 24), (1, 16, 24), (len(Label), 16, 24)]
+
+
+@pytest.mark.parametrize("shape", [(192, 640), (256, 341), (96, 400)])
+def test_a_teachers_windows_are_joined_in_their_places_and_at_the_pictures_scale(shape):
+    def teacher(windows):
+        """Reads the parallax off the first colour."""
+        halved = torch.nn.functional.avg_pool2d(windows[:, :1], 2)
+        return halved, halved, halved.expand(-1, len(Label), -1, -1)
+
+    ramp = torch.linspace(0, 1, shape[0])[:, None] + torch.linspace(0, 2, shape[1])
+    parallax, probabilities = _by_windows(teacher, ramp.expand(3, -1, -1))
+    torch.testing.assert_close(parallax, ramp.exp() * min(1, shape[0] / 192), atol=0, rtol=0.02)
+    torch.testing.assert_close(probabilities.sum(0), torch.ones(shape))
+
+
+def test_only_streets_are_spliced_and_their_truth_goes_with_them():
+    torch.manual_seed(0)
+    own = torch.arange(12)[:, None, None].expand(-1, 4, 20)
+    batch = dict.fromkeys(("labels", "measured", "taught"), own) | {"image": own[:, :1, :1, None].expand(-1, 8, 40, 3)}
+    mixed = spliced(batch | {"unfamiliar": (torch.arange(12) > 8).float(), "is_metric": torch.ones(12, dtype=bool)}, 1)
+    assert all(torch.equal(mixed["image"][:, ::2, ::2, 0], mixed[name]) for name in ("labels", "measured", "taught"))
+    assert torch.equal(mixed["labels"][9:], own[9:]) and mixed["labels"][:9].max() <= 8
+    assert (mixed["labels"] != own).any()
 
 
 def test_a_teacher_that_places_a_burnt_out_road_far_away_is_corrected():

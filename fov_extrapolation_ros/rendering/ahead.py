@@ -12,6 +12,7 @@ from fov_extrapolation_ros.backends.devices import to_array, uploaded
 from fov_extrapolation_ros.geometry.sampling import fill_holes, resize_nearest
 from fov_extrapolation_ros.geometry.splatting import surface_of
 from fov_extrapolation_ros.geometry.views import projected, rays_through, transformed
+from fov_extrapolation_ros.inputs import mask
 from fov_extrapolation_ros.labels import UNKNOWN_LABEL, Source
 from fov_extrapolation_ros.memory.scene import FARTHEST_M, MEAN_TO_SIGMA, cells, working
 from fov_extrapolation_ros.rendering.drawn import DrawnView
@@ -20,12 +21,13 @@ from fov_extrapolation_ros.rendering.propagation import lenses_of, poses_between
 from fov_extrapolation_ros.rendering.rendered import RenderedView
 from fov_extrapolation_ros.rendering.softening import inpaint, softened
 from fov_extrapolation_ros.rendering.sprites import patches_of
+from fov_extrapolation_ros.rendering.uncertainty import GUESS_COLOUR_ERROR
 
 # The blur, as a share of how far a pixel may be displaced. More would lower the mean error further, and show less.
 _SOFTNESS = 0.3
 _GUESS_BLUR = 0.03  # of the picture's height
 _HIDDEN = 1.4  # a surface lay behind one that is this much nearer
-_GUESS_COLOUR_ERROR, _GUESS_DEPTH_ERROR = 0.15, 0.5
+_GUESS_DEPTH_ERROR = 0.5
 _LEAST_COLOUR_ERROR, _ERROR_PER_CONTRAST = 0.025, 0.65
 _THREE = np.ones((3, 3), np.uint8)
 
@@ -60,7 +62,7 @@ class AheadView(DrawnView):
         for patch in patches_of(self.snapshot.tracks, replace(present.view, camera=narrow), present.view.time_ns):
             middle[patch.window] |= patch.mask | to_array(present.scene.moving[patch.window])
         if self.frame.mask is not None:
-            middle |= cv2.resize(255 * self.frame.mask.view(np.uint8), narrow.shape[::-1]) < 255
+            middle |= ~mask.resized(self.frame.mask, *narrow.shape[::-1])
         return np.asarray(cv2.dilate(gone, _THREE) > 0)
 
     @cached_property
@@ -129,7 +131,7 @@ class AheadView(DrawnView):
         contrast = cv2.cvtColor(cv2.absdiff(picture, softened(picture, 2 * warp.drift)), cv2.COLOR_BGR2GRAY)
         contrast = cv2.blur(contrast, (5, 5)) * np.float32(_ERROR_PER_CONTRAST / 255)
         error = np.hypot(self._carried(self.wide.still_uncertainty), _LEAST_COLOUR_ERROR + contrast)
-        return self._enlarged(np.maximum(error, np.float32(_GUESS_COLOUR_ERROR) * warp.is_new))
+        return self._enlarged(np.maximum(error, np.float32(GUESS_COLOUR_ERROR) * warp.is_new))
 
     @cached_property
     def still_labels(self) -> Tensor:

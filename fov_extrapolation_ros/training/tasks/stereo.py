@@ -129,10 +129,12 @@ class StereoTask(Task):
 
         terms = {"warped_psnr_score": _psnr(warped, wanted)}
         pictures = [own, log_parallax[: 2 * count] / 5, warped, wanted]
+        matched, taught = (
+            losses.parallax_target(*(batch[part][name] for name in _MAPS)) for part in ("left", "single")
+        )
         if predictor_learns:
-            maps = [torch.cat([batch["left"][name], batch["single"][name]]) for name in _MAPS]
             supervised = torch.cat([log_parallax[:count], other_jitter.mirrored(log_parallax[2 * count :])])
-            terms["matching"] = recipe.matching * losses.parallax_loss(supervised, losses.parallax_target(*maps))
+            terms["matching"] = recipe.matching * losses.parallax_loss(supervised, torch.cat([matched, taught]))
         if phase < 3:
             terms["colour"] = recipe.colour * losses.masked_mean((warped - wanted).abs(), seen)
             if phase == 1:
@@ -151,7 +153,6 @@ class StereoTask(Task):
         in_view = torch.arange(_WINDOW[1], device=own.device) + theirs < _WINDOW[1]
         consistency = torch.exp(-recipe.gamma * (theirs - ours).abs()) * in_view
         # Only the left views are matched, so only their branch knows the true occlusions.
-        matched = losses.parallax_target(*(batch["left"][name] for name in _MAPS))
         matched = (matched * batch["baseline_m"][:, None, None, None]).where(matched > 0, disparity[:count].detach())
         is_visible = view_from_the_right(matched)[2]
         error = resize((large_warped - large_wanted).detach().abs().mean(1, keepdim=True), _WINDOW)
@@ -162,8 +163,8 @@ class StereoTask(Task):
             "squared": recipe.squared * (final - large_wanted).square().mean(),
             "refined": recipe.refined * self._likeness(warped + addition, wanted),
             "confidence": recipe.confidence * (doubt[:count] - wanted_doubt).square().mean(),
-            "final_psnr_score": _psnr(final, large_wanted),
-            "refiner_db_score": _psnr(final, large_wanted) - _psnr(large_warped, large_wanted),
+            "final_psnr_score": (final_db := _psnr(final, large_wanted)),
+            "refiner_db_score": final_db - _psnr(large_warped, large_wanted),
         }
         if self.perceptual:
             few = slice(None, None, 1 + count // 3)  # at full size, VGG costs more than all the rest
