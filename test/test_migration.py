@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 import torch
 from support import SMALL, command, view
@@ -74,7 +76,7 @@ def test_aggregator_weights_that_name_no_blocks_load_whole(tmp_path):
 def test_a_run_resumes_in_its_own_architecture_when_the_shipped_one_is_another(tmp_path, kind, recipe):
     old = kind(widths=(16, 16, 32, 32, 32)[: len(kind().architecture["widths"])])
     assert old.architecture != load_network(kind, SHIPPED).architecture
-    save_network(old, tmp_path / "old")
+    save_network(old, shutil.copytree(SHIPPED, tmp_path / "old"))
     words = ["--data", write_kitti(tmp_path), "--output", tmp_path / "out", "--held-out", 0, *QUICK, "--set", recipe]
     assert not command("train", kind.name, "--steps", 1, "--weights", tmp_path / "old", *words)
     assert not command("train", kind.name, "--steps", 2, *words)

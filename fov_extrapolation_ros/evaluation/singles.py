@@ -25,7 +25,6 @@ from fov_extrapolation_ros.evaluation.measures import (
 )
 from fov_extrapolation_ros.geometry.camera import Camera
 from fov_extrapolation_ros.geometry.sampling import resize
-from fov_extrapolation_ros.geometry.stereo import view_from_the_right
 from fov_extrapolation_ros.inputs.frames import Frame
 from fov_extrapolation_ros.inputs.preparation import Preparation
 from fov_extrapolation_ros.networks.mobilenet import input_shape
@@ -34,7 +33,7 @@ from fov_extrapolation_ros.networks.weights import folder_of, load_network
 from fov_extrapolation_ros.perception.prior import Networks
 from fov_extrapolation_ros.settings import Settings
 from fov_extrapolation_ros.stages.stereo_view import StereoViewStage
-from fov_extrapolation_ros.training.data.matching import match
+from fov_extrapolation_ros.training.data.matching import disoccluded, match
 
 _NEAREST_M, _FARTHEST_M = 0.1, 50.0
 _MOST_COMPARED_PIXELS = 200_000
@@ -91,14 +90,6 @@ def score_labels(samples: list[Sample], settings: Settings) -> Scores:
     return label_scores(np.sum(counts, 0)) | {"pictures": len(samples)}
 
 
-def _disoccluded(left: np.ndarray, right: np.ndarray, reach_px: float) -> np.ndarray:
-    """The right view's pixels that the left does not show, by matching the true pair."""
-    disparity, columns = match(left, right, reach_px), np.arange(left.shape[1])
-    # Where matching failed, the background on the left is the likeliest surface.
-    filled = np.take_along_axis(disparity, np.maximum.accumulate(np.where(disparity > 0, columns, 0), 1), 1)
-    return ~view_from_the_right(torch.tensor(cv2.medianBlur(filled, 5))[None, None])[2][0, 0].numpy()
-
-
 def score_stereo(samples: list[Sample], settings: Settings, baselines: bool) -> dict[str, Scores]:
     stage, flat = StereoViewStage(settings), StereoViewStage(replace(settings, networks=False))
     tallies: dict[str, Tally] = {}
@@ -110,7 +101,7 @@ def score_stereo(samples: list[Sample], settings: Settings, baselines: bool) -> 
         )
         view, hidden = (
             stage(frame).at(sample.baseline_m),
-            _disoccluded(frame.bgr, truth, frame.camera.fx * sample.baseline_m / 3),
+            disoccluded(match(frame.bgr, truth, frame.camera.fx * sample.baseline_m / 3)),
         )
         made = {"stereo": view.right_bgr, "stereo, before the refiner": view.warped_bgr}
         if baselines:

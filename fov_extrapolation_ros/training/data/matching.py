@@ -4,8 +4,10 @@ from functools import partial
 
 import cv2
 import numpy as np
+import torch
 
 from fov_extrapolation_ros.datasets.clips import Sample
+from fov_extrapolation_ros.geometry.stereo import view_from_the_right
 from fov_extrapolation_ros.inputs.image_file import read_image
 from fov_extrapolation_ros.training.data import cache
 from fov_extrapolation_ros.training.data.targets import Targets
@@ -47,3 +49,11 @@ def match(left: np.ndarray, right: np.ndarray, reach_px: float) -> np.ndarray:
     agrees = np.abs(np.take_along_axis(back, lands.clip(0, left.shape[1] - 1), 1) - disparity) < 1.5
     burnt = cv2.blur(cv2.cvtColor(np.ascontiguousarray(left), cv2.COLOR_BGR2GRAY), (7, 7)) > 250
     return np.asarray(disparity * ((disparity > 0) & (lands >= 0) & agrees & ~burnt))
+
+
+def disoccluded(disparity: np.ndarray) -> np.ndarray:
+    """The right view's pixels that the left does not show, from the left one's matches."""
+    # Where matching failed, the background on the left is the likeliest surface.
+    matched_at = np.maximum.accumulate(np.where(disparity > 0, np.arange(disparity.shape[1]), 0), 1)
+    filled = cv2.medianBlur(np.take_along_axis(disparity, matched_at, 1), 5)
+    return ~view_from_the_right(torch.tensor(filled)[None, None])[2][0, 0].numpy()

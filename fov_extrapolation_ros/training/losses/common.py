@@ -56,7 +56,9 @@ def parallax_target(measured: Tensor, taught: Tensor, labels: Tensor) -> Tensor:
     The teacher fills the gaps, scaled to the matches round them so that it leaves no steps.
     """
     is_sound = (measured > 0) & ((taught == 0) | ((measured - taught).abs() < 0.4 * taught + 1))
-    near_measured, near_taught = box_blur(torch.stack([measured, taught]) * is_sound, 8) + 0.02 * taught + 1e-3
+    near_measured, near_taught = (
+        box_blur(torch.stack([measured, taught]) * (is_sound & (taught > 0)), 8) + 0.02 * taught + 1e-3
+    )
     filled = measured.where(is_sound, taught * (near_measured / near_taught).clamp(0.6, 1.5))
     return filled.masked_fill(labels == Label.SKY, SKY_PARALLAX)[:, None]
 

@@ -46,6 +46,7 @@ class SupervisedTask(Task):
     negative_share = 0.06
     paste_share = 0.55
     splice_share = 0.4
+    knows_sky = False  # better than matching does, which spreads a pole's depth over the sky beside it
     rarity = 0.85  # pasting and drawing favour rare classes already
     held_out_batches = 20
 
@@ -152,7 +153,8 @@ class SupervisedTask(Task):
         labels, measured, taught = (batch[name] for name in _MAPS)
         predicted, is_metric = logits.detach().max(1).indices, batch["is_metric"][:, None, None, None]
         # Sky cannot be matched, so where nobody has labelled a street, the network's own opinion stands in.
-        may_be_sky = (labels == UNKNOWN_LABEL) & (batch["unfamiliar"] < 0.5)[:, None, None] & (measured == 0)
+        may_be_sky = (labels == UNKNOWN_LABEL) & (batch["unfamiliar"] < 0.5)[:, None, None]
+        may_be_sky &= (measured == 0) | self.knows_sky
         sky = labels.masked_fill(may_be_sky & (predicted == Label.SKY), Label.SKY)
         target = losses.parallax_target(measured, taught * self.believes_teachers_depth, sky)
         solid = (target > 0) & (sky != Label.SKY)[:, None]

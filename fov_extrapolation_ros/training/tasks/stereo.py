@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from fov_extrapolation_ros.datasets.clips import Clip
-from fov_extrapolation_ros.geometry.sampling import resize
+from fov_extrapolation_ros.geometry.sampling import dilate, resize
 from fov_extrapolation_ros.geometry.stereo import read_columns, view_from_the_right
 from fov_extrapolation_ros.inputs.image_file import read_image
 from fov_extrapolation_ros.networks.stereo import StereoNetwork
@@ -20,12 +20,14 @@ from fov_extrapolation_ros.training.data import cache
 from fov_extrapolation_ros.training.data.crops import Crop, Sampler
 from fov_extrapolation_ros.training.data.glare import GLARE_SHARE, with_glare
 from fov_extrapolation_ros.training.data.jitter import ColourJitter, planes
+from fov_extrapolation_ros.training.data.matching import disoccluded
 from fov_extrapolation_ros.training.data.targets import Targets
 from fov_extrapolation_ros.training.losses import common as losses
 from fov_extrapolation_ros.training.losses.perceptual import Perceptual
 from fov_extrapolation_ros.training.tasks.task import Batch, Task, independent_batches, warm_then_decay
 
 _WINDOW, _NOISE_GRID = (192, 416), (4, 9)
+_EDGE_PX = 3  # one picture places an edge no better, so what lies this near an occlusion is doubted too
 _PHASE_SHARES = {1: 0.4, 2: 0.15, 3: 0.45}
 _MAPS = ("measured", "taught", "labels")
 
@@ -34,7 +36,7 @@ _MAPS = ("measured", "taught", "labels")
 class StereoRecipe(Checked):
     phases: int = setting(123, "The phases to run, as digits: 123, 12, 3 and so on.", (1, 123))
     end_to_end: bool = setting(False, "Phase 3's loss on all three parts at once, from the start.")
-    gamma: float = setting(0.3, "γ of the confidence, per canonical pixel of disagreement.", (0.0, 10.0))
+    gamma: float = setting(0.07, "γ of the confidence, per canonical pixel of disagreement.", (0.0, 10.0))
     colour_doubt: float = setting(1.0, "How fast the confidence falls with the colour's error.", (0.0, 100.0))
     colour: float = setting(1.0, "λ0, λ3 and λ6: the colour of the warped and the final view.", (0.0, 100.0))
     gradient: float = setting(1.0, "λ1, λ5 and λ7: their gradients.", (0.0, 100.0))
@@ -44,7 +46,7 @@ class StereoRecipe(Checked):
     matching: float = setting(0.5, "Parallax from semi-global matching and the teacher.", (0.0, 100.0))
     squared: float = setting(8.0, "Squared error of the final view, which keeps wild guesses rare.", (0.0, 100.0))
     disparity_noise: float = setting(
-        0.06, "Relative error added in phase 3, as the predictor knows its training pairs too well.", (0.0, 1.0)
+        0.12, "Relative error added in phase 3, as the predictor knows its training pairs too well.", (0.0, 1.0)
     )
     perceptual: float = setting(0.8, "LPIPS of the final view, against blur.", (0.0, 100.0))
 
@@ -95,9 +97,11 @@ class StereoTask(Task):
             window = other.supervised(single, self._targets)
             if not held_out and random.random() < GLARE_SHARE:
                 window["image"] = with_glare(window["image"], window["labels"], random)
+            left = crop.truth(pair, self._targets)
             return {
                 "views": np.stack([crop.doubled().image(view) for view in views]),
-                "left": crop.truth(pair, self._targets),
+                "left": left,
+                "hidden": disoccluded(left["measured"] * np.float32(pair.baseline_m))[None],
                 "baseline_m": np.float32(pair.baseline_m),
                 "single": window,
             }
@@ -120,21 +124,19 @@ class StereoTask(Task):
         with torch.set_grad_enabled(torch.is_grad_enabled() and predictor_learns):
             log_parallax = self.network.predictor(torch.cat([own, *single]))
         log_parallax = F.interpolate(log_parallax.float(), _WINDOW, mode="bilinear")
+        predicted = disparity = log_parallax[: 2 * count].exp() * batch["baseline_m"].repeat(2)[:, None, None, None]
         if self.training and not predictor_learns:
-            noise = torch.randn(2 * count, 1, *_NOISE_GRID, device=own.device)
-            log_parallax = log_parallax + recipe.disparity_noise * F.interpolate(noise, _WINDOW, mode="bicubic")
-        disparity = log_parallax[: 2 * count].exp() * batch["baseline_m"].repeat(2)[:, None, None, None]
+            noise = F.interpolate(torch.randn(2 * count, 1, *_NOISE_GRID, device=own.device), _WINDOW, mode="bicubic")
+            disparity = predicted * torch.exp(recipe.disparity_noise * noise)
         columns, landed, seen = view_from_the_right(disparity)
         warped = read_columns(own, columns)
 
         terms = {"warped_psnr_score": _psnr(warped, wanted)}
         pictures = [own, log_parallax[: 2 * count] / 5, warped, wanted]
-        matched, taught = (
-            losses.parallax_target(*(batch[part][name] for name in _MAPS)) for part in ("left", "single")
-        )
         if predictor_learns:
+            maps = [torch.cat([batch["left"][name], batch["single"][name]]) for name in _MAPS]
             supervised = torch.cat([log_parallax[:count], other_jitter.mirrored(log_parallax[2 * count :])])
-            terms["matching"] = recipe.matching * losses.parallax_loss(supervised, torch.cat([matched, taught]))
+            terms["matching"] = recipe.matching * losses.parallax_loss(supervised, losses.parallax_target(*maps))
         if phase < 3:
             terms["colour"] = recipe.colour * losses.masked_mean((warped - wanted).abs(), seen)
             if phase == 1:
@@ -148,15 +150,15 @@ class StereoTask(Task):
         size = large_own.shape[2:]
         large_warped = read_columns(large_own, view_from_the_right(2 * resize(disparity, size))[0])
         final = large_warped + resize(doubt * addition, size)
-        theirs = disparity.detach().roll(count, 0).flip(3)
-        ours = read_columns(disparity.detach(), torch.arange(_WINDOW[1], device=own.device) + theirs)
+        theirs = predicted.detach().roll(count, 0).flip(3)
+        ours = read_columns(predicted.detach(), torch.arange(_WINDOW[1], device=own.device) + theirs)
         in_view = torch.arange(_WINDOW[1], device=own.device) + theirs < _WINDOW[1]
         consistency = torch.exp(-recipe.gamma * (theirs - ours).abs()) * in_view
-        # Only the left views are matched, so only their branch knows the true occlusions.
-        matched = (matched * batch["baseline_m"][:, None, None, None]).where(matched > 0, disparity[:count].detach())
-        is_visible = view_from_the_right(matched)[2]
         error = resize((large_warped - large_wanted).detach().abs().mean(1, keepdim=True), _WINDOW)
-        trust = (consistency.sqrt() * torch.exp(-recipe.colour_doubt * error))[:count] * is_visible
+        # Only the left views are matched, so only their branch knows the true occlusions.
+        trust = (consistency.sqrt() * torch.exp(-recipe.colour_doubt * error))[:count] * (
+            1 - dilate(batch["hidden"].float(), _EDGE_PX)
+        )
         wanted_doubt, addition = resize(1 - trust, doubt.shape[2:]), resize(addition, _WINDOW)
         terms |= {
             "final": self._likeness(final, large_wanted),

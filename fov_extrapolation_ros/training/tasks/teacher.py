@@ -25,6 +25,7 @@ class TunedTeacherTask(SupervisedTask):
     shares = {"labelled": 0.24, "coarse": 0.12, "other": 0.42, "rare": 0.22}  # noqa: RUF012
     negative_share = splice_share = 0.0
     paste_share = 0.3
+    knows_sky = True
 
     def __init__(self, teacher: Teacher, known: list[Sample], clips: Parts, targets: Targets) -> None:
         super().__init__(teacher, clips, targets, is_new=True, admit=set(known).__contains__)
