@@ -83,9 +83,7 @@ def expected_error_loss(expected: Tensor, actual: Tensor, mask: Tensor) -> Tenso
 
 def ssim(a: Tensor, b: Tensor, radius: int) -> Tensor:
     """For each pixel and channel, over a square of 2·radius + 1 pixels."""
-    padded = F.pad(torch.cat([a, b, a * a + b * b, a * b], 1), (radius,) * 4, "reflect")
-    moments = F.avg_pool2d(F.avg_pool2d(padded, (1, 2 * radius + 1), 1), (2 * radius + 1, 1), 1)
-    mean_a, mean_b, squares, product = moments.chunk(4, 1)
+    mean_a, mean_b, squares, product = box_blur(torch.cat([a, b, a * a + b * b, a * b], 1), radius).chunk(4, 1)
     means, both = mean_a**2 + mean_b**2, mean_a * mean_b
     return (2 * both + 1e-4) * (2 * (product - both) + 9e-4) / ((means + 1e-4) * (squares - means + 9e-4))
 

@@ -32,19 +32,22 @@ class Perceptual(nn.Module):
         self.requires_grad_(False)
 
     def _activations(self, bgr: Tensor) -> list[Tensor]:
+        """Channels come last, as they do in memory. Otherwise their gradients would cost more than VGG itself."""
         x, tapped = imagenet_input(bgr).contiguous(memory_format=torch.channels_last), []
         for number, layer in enumerate(self.features):
             x = layer(x)
             if number in self._taps:
-                tapped.append(x)
+                tapped.append(x.movedim(1, 3))
         return tapped
 
     def forward(self, bgr: Tensor, truth: Tensor) -> Tensor:
         """(N,) distances between (N, 3, H, W) images. One truth may serve all."""
         distance = bgr.new_zeros(len(bgr))
         for weights, *pair in zip(self.channel_weights, self._activations(bgr), self._activations(truth), strict=True):
-            a, b = (x * torch.rsqrt(x.float().square().sum(1, keepdim=True) + 1e-10) for x in pair)
-            distance = distance + (weights * (a - b).square()).sum(1).mean((1, 2))
+            a, b = (
+                x * torch.rsqrt(x.square().sum(3, keepdim=True, dtype=torch.float32) + 1e-10).to(x.dtype) for x in pair
+            )
+            distance = distance + ((a - b).square() @ weights.flatten()).float().mean((1, 2))
         return distance
 
     def as_loss(self, bgr: Tensor, truth: Tensor) -> Tensor:
