@@ -105,7 +105,7 @@ def test_the_stereo_warp(seed, height, width):
 @given(seeds, sides, sides, sides, sides)
 def test_the_refined_stereo_view(seed, height, width, rows, columns):
     pixels, disparity = (255 * noise(seed, height, width, 3)).byte(), 6 * noise(seed, height, width)
-    arguments = pixels, disparity, noise(seed, 4, rows, columns) - 0.5
+    arguments = pixels, disparity, noise(seed, 5, rows, columns) - 0.5
     (ours, our_confidence), (theirs, confidence) = (
         f(*arguments) for f in (stereo.refined_right_view, refined_right_view)
     )
@@ -134,4 +134,4 @@ def test_damaged_numbers_never_lead_outside_a_picture(damage, compiled):
     shift = stereo.warp_rightward if compiled else warp_rightward
     assert (shift(torch.ones(1, 3, 16, 16), torch.full((1, 1, 16, 16), damage))[0] == 1).all()
     shift = stereo.refined_right_view if compiled else refined_right_view
-    assert (shift(grey, torch.full((16, 16), damage), torch.zeros(4, 4, 4))[0] == 51).all()
+    assert (shift(grey, torch.full((16, 16), damage), torch.zeros(5, 4, 4))[0] == 51).all()

@@ -61,15 +61,16 @@ def test_stereo_weights_with_a_merger_and_a_refiner_of_their_own_load_whole_and_
     network = load_network(StereoNetwork, tmp_path)
     assert {"mender.merger.up.1.weight", "mender.refiner.up.1.weight"} < tensors.keys()
     torch.testing.assert_close(network.state_dict(), tensors)
-    doubt, addition = network.mender(*(torch.rand(1, channels, 32, 64) for channels in (3, 1, 1)))
-    assert doubt.shape == (1, 1, 32, 64) and addition.shape == (1, 3, 32, 64)
+    doubt, addition, fade = network.mender(*(torch.rand(1, channels, 32, 64) for channels in (3, 1, 1)))
+    assert doubt.shape == (1, 1, 32, 64) and addition.shape == (1, 3, 32, 64) and not fade.any()
 
 
-def test_aggregator_weights_that_name_no_blocks_load_whole(tmp_path):
+def test_aggregator_weights_with_no_blocks_and_one_ratio_of_colour_load_whole(tmp_path):
     tensors = {name: values for name, values in AggregatorNetwork().state_dict().items() if ".deep." not in name}
     facts = {"network": "aggregator", "architecture": {"widths": [24, 40, 64, 96]}}
-    write_tensors(tmp_path / "aggregator.safetensors", tensors, facts)
-    torch.testing.assert_close(load_network(AggregatorNetwork, tmp_path).state_dict(), tensors)
+    write_tensors(tmp_path / "aggregator.safetensors", tensors | {"calibration": torch.tensor([1.2, 0.9])}, facts)
+    wanted = tensors | {"calibration": torch.tensor([1.2, 0.9, 1.2])}
+    torch.testing.assert_close(load_network(AggregatorNetwork, tmp_path).state_dict(), wanted)
 
 
 @pytest.mark.parametrize(("kind", "recipe"), [(StereoNetwork, "phases=1"), (AggregatorNetwork, "episodes=1")])

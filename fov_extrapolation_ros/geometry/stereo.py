@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from fov_extrapolation_ros.geometry.sampling import resize
+from fov_extrapolation_ros.geometry.sampling import reduced, resize
 
 
 def read_columns(maps: Tensor, columns: Tensor) -> Tensor:
@@ -44,12 +44,24 @@ def warp_rightward(image: Tensor, disparity_px: Tensor) -> tuple[Tensor, Tensor,
     return read_columns(image, columns), landed, seen.float()
 
 
+def refinement_of(warped: Tensor, doubt: Tensor, addition: Tensor, fade: Tensor) -> Tensor:
+    """(N, 5, h, w): colour to add to a larger warped view, the share of that view which fades, and confidence."""
+    coarse = reduced(warped, warped.shape[2] // fade.shape[2])
+    return torch.cat([doubt * addition + fade * coarse, fade, 1 - doubt], 1)
+
+
+def refined(warped: Tensor, refinement: Tensor) -> tuple[Tensor, Tensor]:
+    """The final view and the merger's confidence."""
+    addition, fade, confidence = resize(refinement, warped.shape[2:]).split((3, 1, 1), 1)
+    return torch.addcmul(addition, warped, 1 - fade), confidence
+
+
 def refined_right_view(pixels: Tensor, disparity_px: Tensor, refinement: Tensor) -> tuple[Tensor, Tensor]:
     """The right view of an (H, W, 3) uint8 picture with (H, W) disparity, and its (H, W) confidence.
 
-    `refinement` is (4, h, w): colour to add, and the confidence of what the left view shows. The rest has none.
+    `refinement` is (5, h, w). What the left view does not show has no confidence.
     """
-    warped, _, seen = warp_rightward(pixels.permute(2, 0, 1)[None].float(), disparity_px[None, None])
-    addition, confidence = resize(refinement, disparity_px.shape).split(3)
-    right = (torch.add(warped[0], addition, alpha=255).nan_to_num() + 0.5).clamp(0, 255).byte()
-    return right.permute(1, 2, 0).contiguous(), confidence[0] * seen[0, 0]
+    warped, _, seen = warp_rightward(pixels.permute(2, 0, 1)[None] / 255, disparity_px[None, None])
+    right, confidence = refined(warped, refinement[None])
+    right = (255 * right[0].nan_to_num() + 0.5).clamp(0, 255).byte()
+    return right.permute(1, 2, 0).contiguous(), (confidence * seen)[0, 0]

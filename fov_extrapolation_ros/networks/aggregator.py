@@ -129,5 +129,9 @@ class AggregatorNetwork(Network):
         super().__init__(widths=list(widths), blocks=blocks, warping=warping, **switches)
         self.pyramid, self.generator = Pyramid(), Generator(widths, blocks, self_attention)
         self.attention = FrameAttention(PYRAMID[0] + FRAME_CUES, 8)
-        # Actual over expected error on held-out frames, for colour and for depth.
-        self.register_buffer("calibration", torch.ones(2))
+        # Actual over expected error on held-out frames: of remembered colour, of depth, and of imagined colour.
+        self.register_buffer("calibration", torch.ones(3))
+
+    def migrated(self, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+        """Older files have one ratio for all colour."""
+        return tensors | {"calibration": tensors["calibration"].repeat(2)[:3]}

@@ -14,7 +14,7 @@ from fov_extrapolation_ros.networks.mobilenet import Decoder, Encoder, PreciseHe
 from fov_extrapolation_ros.networks.scene import SceneNetwork
 from fov_extrapolation_ros.networks.weights import Network
 
-_TYPICAL_LOG_PARALLAX = 3.0
+_TYPICAL_LOG_PARALLAX, _TYPICAL_FADE_LOGIT = 3.0, -1.2
 
 
 class DisparityPredictor(nn.Module):
@@ -52,26 +52,30 @@ class _Hourglass(nn.Module):
 class Mender(nn.Module):
     """The merger and the refiner, which both look at the warped view.
 
-    If they are `joint`, they are two heads of one hourglass and answer at half size, in a third of the time.
+    If they are `joint`, they are heads of one hourglass and answer at half size, in a third of the time.
     """
 
     def __init__(self, width: int, joint: bool) -> None:
         super().__init__()
         self._joint = joint
         if joint:
-            self.both = _Hourglass(width, 4)
+            self.both = _Hourglass(width, 5)
         else:
             self.merger, self.refiner = _Hourglass(width, 1), _Hourglass(width, 3)
 
-    def forward(self, warped: Tensor, disparity_px: Tensor, seen: Tensor) -> tuple[Tensor, Tensor]:
-        """V, which is 1 minus the confidence, and what the refiner adds to the warped view.
+    def forward(self, warped: Tensor, disparity_px: Tensor, seen: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """V, which is 1 minus the confidence; what the refiner adds; and the share of fine detail that fades.
 
-        The blend V·REF + (1 − V)·DBP is thus DBP + V·addition, which keeps a larger view's detail.
+        The blend V·REF + (1 − V)·DBP is DBP + V·addition, which keeps a larger view's detail. Where that detail is
+        likely to be misplaced, it is nearer to the truth for being fainter.
         """
         slope = disparity_px - torch.cat([disparity_px[..., 1:], disparity_px[..., -1:]], 3)
         x = torch.cat([2 * warped - 1, disparity_px / 16, slope.clamp(-2, 2), seen], 1)
-        outputs = self.both(x) if self._joint else upsampled(torch.cat([self.merger(x), self.refiner(x)], 1), x)
-        return torch.sigmoid(outputs[:, :1]), 0.25 * outputs[:, 1:]
+        if self._joint:
+            doubt, addition, fade = self.both(x).split((1, 3, 1), 1)
+            return torch.sigmoid(doubt), 0.25 * addition, torch.sigmoid(fade + _TYPICAL_FADE_LOGIT)
+        doubt, addition = upsampled(torch.cat([self.merger(x), self.refiner(x)], 1), x).split((1, 3), 1)
+        return torch.sigmoid(doubt), 0.25 * addition, 0 * doubt
 
 
 class StereoNetwork(Network):

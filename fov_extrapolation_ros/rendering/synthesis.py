@@ -42,6 +42,7 @@ class Recurrence:
 
 @dataclass(frozen=True)
 class Synthesis(Rendering):
+    own_colour_error: Tensor  # before its calibration
     label_logits: Tensor
     picture: Tensor  # for the recurrence
     hidden: Tensor
@@ -186,25 +187,26 @@ class Synthesiser:
         result, kept = _mixed(colour, own, detail[:, :3], before, shares)
         # The reflection meets the observed view without a seam, so what is imagined starts from it.
         seam = torch.exp(reflection.beyond * (-context.colour.shape[-1] / _SEAM_PX))
-        seam = seam * resize((~blended.remembered).float()[:, None], fine)
-        result = colour.where(reflection.observed, torch.lerp(result, own, seam))
+        imagined = resize((~blended.remembered).float()[:, None], fine)
+        result = colour.where(reflection.observed, torch.lerp(result, own, seam * imagined))
         kept = kept.masked_fill(reflection.observed, 1)
         root_error = torch.sigmoid(2 * doubt + 5 * detail[:, 3:] - 1)
         picture = torch.cat([result.clamp(0, 1), root_error.masked_fill(reflection.observed, 0.02)], 1)
-        colour_scale, depth_scale = self.network.calibration
-        depth = blended.log_inverse_depth.detach()
+        remembered_scale, depth_scale, imagined_scale = self.network.calibration
+        # Eq. 5 is least when U is the square root of the expected error.
+        own_error, depth = root_error[:, 0].square(), blended.log_inverse_depth.detach()
         return Synthesis(
             blend=blended,
             canvas=canvas,
             residual=torch.cat([result - kept * painted, kept], 1),
-            # Eq. 5 is least when U is the square root of the expected error.
-            colour_error=root_error[:, 0].square() * colour_scale,
+            colour_error=own_error * torch.lerp(remembered_scale, imagined_scale, imagined[:, 0]),
             # Triangulation is better than any truth that this head can be trained on, so remembered depth stays.
             log_inverse_depth=depth.where(
                 blended.remembered, torch.lerp(depth, reflected_depth, to_reflection) + nearer
             ),
             depth_error=torch.exp(3 * depth_doubt - 1.8) * depth_scale,
             labels=_likeliest(logits, blended.labels),
+            own_colour_error=own_error,
             label_logits=logits,
             picture=picture.detach(),
             hidden=hidden,

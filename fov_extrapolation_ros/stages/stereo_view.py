@@ -14,7 +14,7 @@ from fov_extrapolation_ros.backends.kernels import resizing
 from fov_extrapolation_ros.backends.kernels import stereo as stereo_kernels
 from fov_extrapolation_ros.geometry.ground import flat_world
 from fov_extrapolation_ros.geometry.sampling import box_blur, resize
-from fov_extrapolation_ros.geometry.stereo import refined_right_view, warp_rightward
+from fov_extrapolation_ros.geometry.stereo import refined_right_view, refinement_of, warp_rightward
 from fov_extrapolation_ros.inputs.frames import Frame
 from fov_extrapolation_ros.memory.scene import Scene
 from fov_extrapolation_ros.networks.mobilenet import input_shape
@@ -25,7 +25,7 @@ from fov_extrapolation_ros.settings import Settings
 @dataclass(frozen=True)
 class _Steps:
     warp: Callable[[Tensor, Tensor], tuple[Tensor, Tensor, Tensor]]
-    refine: Callable[[Tensor, Tensor, Tensor], tuple[Tensor, Tensor]]
+    refine: Callable[[Tensor, Tensor, Tensor], tuple[Tensor, ...]]
     full_size: Callable[[Tensor, Tensor, Tensor], tuple[Tensor, Tensor]]
     resize: Callable[[Tensor, tuple[int, ...]], Tensor]
 
@@ -66,13 +66,12 @@ class StereoView:
         return maps.flip(axis) if self.baseline_m < 0 else maps
 
     def _refinement(self) -> Tensor:
-        """(4, h, w): what is added to the warped view, and the confidence."""
         disparity_px = self._disparity_px(tuple(self.small_image.shape[2:])).abs()
         warped = self.steps.warp(self._mirrored(self.small_image), self._mirrored(disparity_px))
-        doubt, addition = (each[0].float().nan_to_num(0, 0, 0) for each in self.steps.refine(*warped))
+        doubt, addition, fade = (each.float().nan_to_num(0, 0, 0) for each in self.steps.refine(*warped))
         # A view that has hardly moved needs no refining, whatever the networks say.
-        doubt = doubt * min(1.0, abs(self.baseline_m) / 0.1)
-        return torch.cat([doubt * addition, 1 - doubt])
+        moved = min(1.0, abs(self.baseline_m) / 0.1)
+        return refinement_of(warped[0], moved * doubt, addition, moved * fade)[0]
 
     def _view(self, left: Tensor, refinement: Tensor) -> tuple[Tensor, Tensor]:
         disparity_px = self._mirrored(-self.disparity_px) if self.baseline_m < 0 else self.disparity_px
@@ -91,7 +90,7 @@ class StereoView:
     @cached_property
     def warped_bgr(self) -> np.ndarray:
         """Before the refiner."""
-        return to_array(self._view(self.pixels, self.small_image.new_zeros(4, 1, 1))[0])
+        return to_array(self._view(self.pixels, self.small_image.new_zeros(5, 1, 1))[0])
 
     @cached_property
     def right_bgr(self) -> np.ndarray:
@@ -103,10 +102,11 @@ class StereoView:
         return self._refined[1]
 
 
-def _unrefined(warped: Tensor, _disparity_px: Tensor, _seen: Tensor) -> tuple[Tensor, Tensor]:
+def _unrefined(warped: Tensor, _disparity_px: Tensor, _seen: Tensor) -> tuple[Tensor, ...]:
     """Without networks: a wrong disparity matters as much as the picture varies."""
     grey = warped.mean(1, keepdim=True)
-    return 1 - (-20 * box_blur(grey.diff(append=grey[..., -1:]).abs(), 4).clamp(min=0)).exp(), torch.zeros_like(warped)
+    doubt = 1 - (-20 * box_blur(grey.diff(append=grey[..., -1:]).abs(), 4).clamp(min=0)).exp()
+    return doubt, torch.zeros_like(warped), torch.zeros_like(doubt)
 
 
 class StereoViewStage:
@@ -114,7 +114,7 @@ class StereoViewStage:
         self._settings, backend = settings, Backend(settings)
         self.device, self.baseline_m = backend.device, settings.baseline
         self._predictor: Callable[[Tensor], Tensor] | None = None
-        refine: Callable[..., tuple[Tensor, Tensor]] = _unrefined
+        refine: Callable[..., tuple[Tensor, ...]] = _unrefined
         if settings.networks:
             network = backend.load(StereoNetwork)
             self._predictor, refine = backend.compiled(network.predictor), backend.compiled(network.mender)

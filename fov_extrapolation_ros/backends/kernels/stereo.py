@@ -79,11 +79,11 @@ def _refined_view(
     pixels: np.ndarray, disparity: np.ndarray, refinement: np.ndarray, right: np.ndarray, confidence: np.ndarray
 ) -> None:
     rows, width = disparity.shape
-    nearest, line = np.empty(width + 3, np.float32), np.empty((4, width), np.float32)
+    nearest, line = np.empty(width + 3, np.float32), np.empty((5, width), np.float32)
     columns, landed, share = np.empty(width, np.float32), np.empty(width, np.float32), np.empty(width, np.float32)
     packed, before, after = np.zeros(width + 1, np.uint32), np.empty(width, np.uint32), np.empty(width, np.uint32)
     for y in range(rows):
-        row, sure, trusted = pixels[y], confidence[y], line[3]
+        row, sure, fade, trusted = pixels[y], confidence[y], line[3], line[4]
         _look_from_the_right(disparity[y], nearest, columns, landed, sure)
         read_line(refinement, y, rows, line)
         for x in range(width):
@@ -98,7 +98,7 @@ def _refined_view(
             target, shift = line[channel], 8 * channel
             for x in range(width):
                 a, b = REAL(np.int32(before[x] >> shift & 255)), REAL(np.int32(after[x] >> shift & 255))
-                target[x] += (a + share[x] * (b - a)) * REAL(1 / 255)
+                target[x] += (a + share[x] * (b - a)) * (ONE - fade[x]) * REAL(1 / 255)
         write_pixels(line, right[y])
 
 

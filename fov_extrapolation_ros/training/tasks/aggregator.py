@@ -13,7 +13,7 @@ from torch import Tensor
 
 from fov_extrapolation_ros.backends.devices import in_float32
 from fov_extrapolation_ros.geometry.painting import corrected
-from fov_extrapolation_ros.geometry.sampling import resize
+from fov_extrapolation_ros.geometry.sampling import resize, resize_nearest
 from fov_extrapolation_ros.labels import Label
 from fov_extrapolation_ros.networks.aggregator import HIDDEN, AggregatorNetwork
 from fov_extrapolation_ros.networks.weights import Network
@@ -107,8 +107,8 @@ class AggregatorTask(Task):
         return 0.3 if "discriminator" in parameter_name else 1.0
 
     def calibrate(self, held_out: dict[str, float]) -> None:
-        for index, kind in enumerate(("colour", "depth")):
-            if expected := held_out.get(f"{kind}_expected_score"):  # held-out frames may have no depth
+        for index, kind in enumerate(("remembered", "depth", "imagined")):
+            if expected := held_out.get(f"{kind}_expected_score"):  # held-out frames may lack a kind
                 self.network.calibration[index] = np.clip(held_out[f"{kind}_error_score"] / expected, 0.5, 2)
 
     def batches(self, held_out: bool, size: int, random: np.random.Generator) -> Iterator[Batch]:
@@ -190,7 +190,7 @@ class AggregatorTask(Task):
 
     def _colour_terms(self, maps: dict[str, Tensor]) -> dict[str, Tensor]:
         recipe, made, truth, outside = self._recipe, maps["made"], maps["truth"], maps["outside"]
-        large, expected = (maps["large"], maps["large_truth"]), maps["colour_error"] / self.network.calibration[0]
+        large, expected = (maps["large"], maps["large_truth"]), maps["colour_error"]
         # Users meet the error of full-size pixels, which shrinking the pictures first would understate.
         error, root = (
             resize((large[0] - large[1]).abs().mean(1, keepdim=True), made.shape[2:]),
@@ -210,8 +210,10 @@ class AggregatorTask(Task):
             "structure": recipe.structure * structure,
             "adversarial": recipe.adversarial * fooled,
             "image_discriminator": 0.1 * verdict,
-            "colour_error_score": losses.masked_mean(error, outside),
-            "colour_expected_score": losses.masked_mean(expected, outside),
+        } | {
+            f"{kind}_{name}_score": losses.masked_mean(values, outside & where)
+            for kind, where in (("remembered", maps["remembered"]), ("imagined", ~maps["remembered"]))
+            for name, values in (("error", error), ("expected", expected))
         }
 
     def _motion_terms(self, maps: dict[str, Tensor]) -> dict[str, Tensor]:
@@ -259,7 +261,8 @@ def _compared(played: Played, sides: Synthesis, before: Tensor, margin: int) -> 
         "true_before": before[:, :, 4:].where(is_covered, truth[:, None]),
         "outside": outside.expand(len(made), 1, *fine),
         "has_earlier": is_covered[:, 1],
-        "colour_error": sides.colour_error[:, None],
+        "colour_error": sides.own_colour_error[:, None],
+        "remembered": resize_nearest(sides.blend.remembered.float(), fine)[:, None] > 0,
         "log_inverse_depth": sides.log_inverse_depth,
         "depth_error": sides.depth_error,
         "label_logits": sides.label_logits,

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from fov_extrapolation_ros.datasets.clips import Clip
 from fov_extrapolation_ros.geometry.sampling import dilate, resize
-from fov_extrapolation_ros.geometry.stereo import read_columns, view_from_the_right
+from fov_extrapolation_ros.geometry.stereo import read_columns, refined, refinement_of, view_from_the_right
 from fov_extrapolation_ros.inputs.image_file import read_image
 from fov_extrapolation_ros.networks.stereo import StereoNetwork
 from fov_extrapolation_ros.networks.weights import Network
@@ -145,11 +145,11 @@ class StereoTask(Task):
                 terms["structure"] = recipe.structure * _structure_error(disparity, own)
             return terms, pictures
 
-        doubt, addition = (each.float() for each in self.network.mender(warped, landed, seen.float()))
+        doubt, addition, fade = (each.float() for each in self.network.mender(warped, landed, seen.float()))
         # The view is scored as it is published: warped at full size, with the small correction stretched over it.
         size = large_own.shape[2:]
         large_warped = read_columns(large_own, view_from_the_right(2 * resize(disparity, size))[0])
-        final = large_warped + resize(doubt * addition, size)
+        final = refined(large_warped, refinement_of(warped, doubt, addition, fade))[0]
         theirs = predicted.detach().roll(count, 0).flip(3)
         ours = read_columns(predicted.detach(), torch.arange(_WINDOW[1], device=own.device) + theirs)
         in_view = torch.arange(_WINDOW[1], device=own.device) + theirs < _WINDOW[1]
@@ -171,7 +171,7 @@ class StereoTask(Task):
         if self.perceptual:
             few = slice(None, None, 1 + count // 3)  # at full size, VGG costs more than all the rest
             terms["perceptual"] = recipe.perceptual * self.perceptual.as_loss(final[few], large_wanted[few])
-        return terms, [*pictures, resize(final, _WINDOW), resize(doubt, _WINDOW), 1 - consistency]
+        return terms, [*pictures, resize(final, _WINDOW), *resize(torch.stack([doubt, fade]), _WINDOW), 1 - consistency]
 
     def _likeness(self, view: Tensor, wanted: Tensor) -> Tensor:
         return self._recipe.colour * (view - wanted).abs().mean() + self._recipe.gradient * _gradient_error(
