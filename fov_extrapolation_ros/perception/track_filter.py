@@ -18,6 +18,7 @@ _COASTING_S = 0.2  # for each unit of evidence
 _SHARED = 0.5  # of a sighting's error of range, with the sightings before it
 _RANGE_BIAS = 0.1  # no number of sightings averages it away, and it turns the camera's speed into the thing's
 _FLOW_NOISE, _OUTLIER = 1.5, 6.0
+_MOSTLY_SHOWN = 0.8  # of its width
 _ACCELERATIONS = 0.4, 1.5  # spectral densities in m²/s³: of anything, and of what has wheels
 _TENTATIVE_S, _GONE_S, _VANISHED_S = 0.25, 0.35, 1.0
 _VAGUEST_M = 3.5
@@ -106,7 +107,9 @@ class TrackFilter:
         return surprise == 1
 
     def _follow_flow(self, seen: Sighting) -> None:
-        if seen.flow and seen.detection.is_moving:
+        # What has left the picture cannot be matched, so the flow of the rest seems to stop at the edge.
+        is_leaving = not seen.is_whole and seen.width_m < _MOSTLY_SHOWN * self.width_m
+        if seen.flow and seen.detection.is_moving and not is_leaving:
             gap, noise = self._flow_gap(seen)
             self._flows += self._correct(_PACE, gap, noise + self.covariance[_PACE, _PACE])
             self._camera_velocity = seen.flow.camera_velocity
@@ -141,7 +144,9 @@ class TrackFilter:
         # A later picture is from a nearer angle, but a part of the thing must not replace the whole.
         self._sprite_worth *= _SPRITE_KEPT
         worth = seen.patch.mask.sum() * seen.range_m**2 * (1 if seen.is_whole else 0.6)
-        if self.is_confirmed and self._evidence >= _PROVING and worth > self._sprite_worth:
+        # One lucky moment may confirm a parked car, whose picture would then cover the good memory of it.
+        is_proved = self._sprite or (self._evidence >= _PROVING and self._moves_clearly())
+        if is_proved and worth > self._sprite_worth:
             self._sprite, self._sprite_worth = seen.sprite(self.position), worth
 
     def _moves_clearly(self) -> bool:
