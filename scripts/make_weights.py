@@ -6,6 +6,7 @@ Each stage is one `fov-extrapolation train` run in a folder of its own. The resu
 """
 
 import argparse
+import math
 import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -18,12 +19,12 @@ from fov_extrapolation_ros.training.train import train
 
 @dataclass(frozen=True)
 class Budget:
-    """Multiples of a stage's own figures."""
+    """Shares of a stage's own figures, which are a GPU's."""
 
     steps: float
-    batch: int
+    batch: float
+    data: float  # of the synthetic stills and the episodes
     workers: int
-    stills: int
 
 
 @dataclass(frozen=True)
@@ -39,34 +40,37 @@ class Stage:
     recipe: dict[str, str] = field(default_factory=dict)
 
 
-BUDGETS = {"cpu": Budget(1, 1, 0, 1), "gpu": Budget(3, 4, 12, 5)}
-_STILLS, _VIDEOS = "synthetic-stills:{stills}", ("synthetic:1", "synthetic-room:1")
-_STILLS_COUNT = 2000
+BUDGETS = {"cpu": Budget(1, 0.15, 0.35, 0), "gpu": Budget(1, 1, 1, 14)}
+_STILLS, _VIDEOS = ("synthetic-stills:{stills}",), ("synthetic:1", "synthetic-room:1")
+_COUNTS = {"stills": 3000, "episodes": 340}
+_EPISODES = {"episodes": "{episodes}", "streams": "2"}
 STAGES = (
-    Stage("teacher", "teacher", 1200, 8, from_scratch=True),
-    Stage("scene-start", "labels", 8000, 8, from_scratch=True, is_foundation=True, synthetic=(_STILLS,)),
-    Stage("scene", "depth", 7500, 16, 1.4e-3, synthetic=(_STILLS,)),
-    Stage("scene-final", "labels", 700, 8, 2.5e-4, synthetic=(_STILLS,)),
-    Stage("stereo-start", "stereo", 5600, 3, from_scratch=True, is_foundation=True),
-    Stage("stereo", "stereo", 2000, 4, recipe={"end_to_end": "true"}),
-    Stage("aggregator-start", "aggregator", 4400, 3, from_scratch=True, is_foundation=True, synthetic=_VIDEOS),
-    Stage("aggregator", "aggregator", 2500, 6, 1.6e-3, synthetic=_VIDEOS, recipe={"episodes": "130", "streams": "4"}),
+    Stage("teacher", "teacher", 1300, 16, 1.6e-3, from_scratch=True),
+    Stage("scene-start", "labels", 4000, 64, from_scratch=True, is_foundation=True, synthetic=_STILLS),
+    Stage("motion", "depth", 3000, 64, 1.2e-3, is_foundation=True, synthetic=_STILLS),
+    Stage("scene", "labels", 11000, 64, 1.5e-3, synthetic=_STILLS),
+    Stage("stereo", "stereo", 620, 8, 1e-3, from_scratch=True, recipe={"end_to_end": "true", "matching": "1"}),
+    Stage("stereo-final", "stereo", 1500, 8, 4e-3, recipe={"phases": "3", "confidence": "3"}),
+    Stage("aggregator-start", "aggregator", 3000, 16, 0, True, is_foundation=True, synthetic=_VIDEOS, recipe=_EPISODES),
+    Stage("aggregator", "aggregator", 4700, 16, 1.5e-3, synthetic=_VIDEOS, recipe=_EPISODES),
 )
 
 
 def make_weights(data: list[str], output: Path, budget: Budget, start: Path | None, device: str) -> Path:
     weights, teacher = start, None
+    counts = {name: math.ceil(budget.data * count) for name, count in _COUNTS.items()}
     for seed, stage in enumerate(each for each in STAGES if not (start and each.is_foundation)):
         folder, done = output / stage.name, output / f"{stage.name}.done"
-        synthetic = [source.format(stills=round(_STILLS_COUNT * budget.stills)) for source in stage.synthetic]
+        synthetic = [source.format(**counts) for source in stage.synthetic]
+        recipe = {name: value.format(**counts) for name, value in stage.recipe.items()}
         if not done.is_file():
             train(
                 stage.network,
                 TrainOptions(
                     [*data, *synthetic], folder, steps=max(2, round(budget.steps * stage.steps)),
-                    batch=budget.batch * stage.batch, learning_rate=stage.learning_rate, workers=budget.workers,
-                    seed=seed, device=device, weights=weights, from_scratch=stage.from_scratch, teacher=teacher,
-                    cache=output / "cache", recipe=stage.recipe,
+                    batch=math.ceil(budget.batch * stage.batch), learning_rate=stage.learning_rate, seed=seed,
+                    workers=budget.workers, device=device, weights=weights, from_scratch=stage.from_scratch,
+                    teacher=teacher, cache=output / "cache", recipe=recipe,
                 ),
             )  # fmt: skip
             if not start:

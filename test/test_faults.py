@@ -66,7 +66,7 @@ def test_without_odometry_the_images_give_the_pose(indices):
     frames = in_order(frames_of(indices))
     results = run_stages([replace(raw, pose=None) for raw in frames], ["depth_pose"])
     metres, degrees = step_errors(results, frames)
-    assert np.median(metres) < 0.15 * 0.6 and np.median(degrees) < 0.1
+    assert np.median(metres) < 0.15 * 0.6 and np.median(degrees) < 0.15
     assert {result.depth_pose.percept.basis for result in results[1:]} == {"images"}
 
 

@@ -43,6 +43,6 @@ def test_the_stages_build_on_each_other_and_resume(tmp_path, monkeypatch, start)
         "discriminators",
     }
     if start:
-        assert made["scene"] == (SHIPPED / "scene.safetensors").read_bytes() + b" scene scene-final"
+        assert made["scene"] == (SHIPPED / "scene.safetensors").read_bytes() + b" scene"
     else:
-        assert made["scene"] == b" scene-start scene scene-final" and max(map(len, made.values())) < 100
+        assert made["scene"] == b" scene-start motion scene" and max(map(len, made.values())) < 100

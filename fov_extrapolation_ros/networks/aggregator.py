@@ -129,7 +129,7 @@ class AggregatorNetwork(Network):
         super().__init__(widths=list(widths), blocks=blocks, warping=warping, **switches)
         self.pyramid, self.generator = Pyramid(), Generator(widths, blocks, self_attention)
         self.attention = FrameAttention(PYRAMID[0] + FRAME_CUES, 8)
-        # Actual over expected error on held-out frames: of remembered colour, of depth, and of imagined colour.
+        # Factors of the expected errors: of remembered colour, of depth, and of imagined colour.
         self.register_buffer("calibration", torch.ones(3))
 
     def migrated(self, tensors: dict[str, Tensor]) -> dict[str, Tensor]:

@@ -107,7 +107,9 @@ class AggregatorTask(Task):
         return 0.3 if "discriminator" in parameter_name else 1.0
 
     def calibrate(self, held_out: dict[str, float]) -> None:
-        for index, kind in enumerate(("remembered", "depth", "imagined")):
+        """Remembered colour gets no ratio. The run time raises its error by checks that training does not have."""
+        self.network.calibration[0] = 1
+        for index, kind in enumerate(("depth", "imagined"), 1):
             if expected := held_out.get(f"{kind}_expected_score"):  # held-out frames may lack a kind
                 self.network.calibration[index] = np.clip(held_out[f"{kind}_error_score"] / expected, 0.5, 2)
 
@@ -210,10 +212,8 @@ class AggregatorTask(Task):
             "structure": recipe.structure * structure,
             "adversarial": recipe.adversarial * fooled,
             "image_discriminator": 0.1 * verdict,
-        } | {
-            f"{kind}_{name}_score": losses.masked_mean(values, outside & where)
-            for kind, where in (("remembered", maps["remembered"]), ("imagined", ~maps["remembered"]))
-            for name, values in (("error", error), ("expected", expected))
+            "imagined_error_score": losses.masked_mean(error, outside & ~maps["remembered"]),
+            "imagined_expected_score": losses.masked_mean(expected, outside & ~maps["remembered"]),
         }
 
     def _motion_terms(self, maps: dict[str, Tensor]) -> dict[str, Tensor]:

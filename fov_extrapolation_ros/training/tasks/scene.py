@@ -173,7 +173,8 @@ class SupervisedTask(Task):
             "depth_score": losses.masked_mean((measured / log_parallax.exp() - 1).abs().clamp(max=1), measured > 8),
             "labels_score": losses.masked_mean(predicted == labels, labels < len(Label)),
         }
-        for name, where in (("metric", solid & is_metric), ("unscaled", solid & ~is_metric)):
+        # A student is nearer to its teacher than to the truth, so only measurements calibrate it.
+        for name, where in (("metric", solid & (measured > 0)), ("unscaled", solid & ~is_metric)):
             terms[f"{name}_shape_score"] = losses.masked_mean(shape_error, where)
             terms[f"{name}_stated_score"] = losses.masked_mean(expected, where)
         terms["metric_scale_score"] = losses.masked_mean(offset.abs().expand_as(error), solid & is_metric)
