@@ -74,12 +74,18 @@ def test_aggregator_weights_with_no_blocks_and_one_ratio_of_colour_load_whole(tm
 
 
 @pytest.mark.parametrize(("kind", "recipe"), [(StereoNetwork, "phases=1"), (AggregatorNetwork, "episodes=1")])
-def test_a_run_resumes_in_its_own_architecture_when_the_shipped_one_is_another(tmp_path, kind, recipe):
+def test_a_released_run_resumes_in_its_own_architecture(tmp_path, kind, recipe):
     old = kind(widths=(16, 16, 32, 32, 32)[: len(kind().architecture["widths"])])
     assert old.architecture != load_network(kind, SHIPPED).architecture
     save_network(old, shutil.copytree(SHIPPED, tmp_path / "old"))
     words = ["--data", write_kitti(tmp_path), "--output", tmp_path / "out", "--held-out", 0, *QUICK, "--set", recipe]
     assert not command("train", kind.name, "--steps", 1, "--weights", tmp_path / "old", *words)
+    tensors, facts = read_tensors(path := tmp_path / f"out/{kind.name}.checkpoint")
+    as_released = {
+        name.replace("_discriminator.", "_judge."): values[:2] if name.endswith("calibration") else values
+        for name, values in tensors.items()
+    }
+    write_tensors(path, as_released, facts)
     assert not command("train", kind.name, "--steps", 2, *words)
-    assert [row["step"] for row in read_tensors(tmp_path / f"out/{kind.name}.checkpoint")[1]["history"]] == [1, 2]
+    assert [row["step"] for row in read_tensors(path)[1]["history"]] == [1, 2]
     assert load_network(kind, tmp_path / "out").architecture == old.architecture

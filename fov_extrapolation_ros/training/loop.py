@@ -150,7 +150,8 @@ class Loop:
 
     def _resume(self) -> None:
         tensors, facts = read_tensors(self._checkpoint)
-        stored = _under("task.", tensors)
+        # Version 0.1.0 called the discriminators judges.
+        stored = {name.replace("_judge.", "_discriminator."): each for name, each in _under("task.", tensors).items()}
         own = dict(stored)
         for prefix, module in self._task.named_modules():
             if isinstance(module, Network):
