@@ -1,4 +1,4 @@
-"""DINOv2's vision transformer (Oquab et al., 2024), with the layer names of its published weights.
+"""DINOv2's vision transformer, with the layer names of its published weights.
 
 It is written out because `transformers` renames its layers between versions, and a tuned teacher's file holds them.
 """

@@ -1,4 +1,4 @@
-"""Data echoing (Choi et al., 2019): while a GPU would wait for the loader, it trains on recent batches again."""
+"""Data echoing: while a GPU would wait for the loader, it trains on recent batches again."""
 
 from collections import deque
 from collections.abc import Callable, Iterator

@@ -16,6 +16,7 @@ from fov_extrapolation_ros.training.data.targets import Targets
 
 # Neighbouring frames repeat each other, and rendered ones teach little about real streets.
 _VIDEO_WEIGHT, _RENDERED_WEIGHT = 0.35, 0.1
+TRUTH_MAPS = ("measured", "taught", "labels")
 Window = dict[str, np.ndarray]  # one crop of a sample's image and truth
 
 

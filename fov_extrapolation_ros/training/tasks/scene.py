@@ -13,7 +13,7 @@ from fov_extrapolation_ros.datasets.label_sets import LabelSet, is_coarse
 from fov_extrapolation_ros.labels import UNKNOWN_LABEL, Label
 from fov_extrapolation_ros.networks.scene import SceneNetwork, unfamiliarity
 from fov_extrapolation_ros.networks.weights import Network
-from fov_extrapolation_ros.training.data.crops import Crop, Sampler, Window
+from fov_extrapolation_ros.training.data.crops import TRUTH_MAPS, Crop, Sampler, Window
 from fov_extrapolation_ros.training.data.glare import GLARE_SHARE, with_glare
 from fov_extrapolation_ros.training.data.jitter import ColourJitter, degraded, planes
 from fov_extrapolation_ros.training.data.negatives import negative_of
@@ -27,7 +27,6 @@ _FAMILIAR, _UNFAMILIAR = 0.02, 0.98  # the head's targets, which are scale error
 _GROUND = (Label.ROAD, Label.SIDEWALK, Label.TERRAIN, LabelSet.VERGE)
 _UNSCALED_SHARE = 0.15  # of the depth loss, that still asks for metres where they cannot be told
 _FIXED_STATISTICS_FROM = 0.8  # progress
-_MAPS = ("labels", "measured", "taught")
 
 
 def _kind(sample: Sample) -> str:
@@ -81,7 +80,7 @@ class SupervisedTask(Task):
             window = self.window(clip, place, column, random, rare)
             # The outputs are half size. Any one of a cell's four pixels stands for it.
             top, left = (0, 0) if held_out else random.integers(2, size=2)
-            return window | {name: np.ascontiguousarray(window[name][top::2, left::2]) for name in _MAPS}
+            return window | {name: np.ascontiguousarray(window[name][top::2, left::2]) for name in TRUTH_MAPS}
 
         return independent_batches(draw, size) if samplers else iter(())
 
@@ -128,8 +127,7 @@ class SupervisedTask(Task):
         }
 
     def predict(self, image: Tensor, batch: Batch, jitter: ColourJitter) -> list[Tensor]:
-        *maps, scale_error = self.network(jitter.mirrored(jitter.noisy(image)))
-        return [*(jitter.mirrored(each.float()) for each in maps), scale_error]
+        return [jitter.mirrored(each.float()) for each in self.network(jitter.mirrored(jitter.noisy(image)))]
 
     def fix_statistics(self) -> None:
         for layer in self.modules():
@@ -141,7 +139,7 @@ class SupervisedTask(Task):
 
     def forward(self, batch: Batch, progress: float) -> tuple[dict[str, Tensor], list[Tensor]]:
         # A small batch of streets, rooms and noise has statistics of its own. The run ends on those that ship.
-        if progress > _FIXED_STATISTICS_FROM:
+        if self.regime(progress):
             self.fix_statistics()
         batch = spliced(batch, self.splice_share) if self.training else batch
         return self.supervise(batch, ColourJitter.draw(len(batch["image"]), batch["image"].device, self.training))[:2]
@@ -150,7 +148,7 @@ class SupervisedTask(Task):
         """Also returns the log parallax, scaled to its target where that has no metres."""
         image = planes(batch["image"])
         log_parallax, expected, logits, *scale_error = self.predict(image, batch, jitter)
-        labels, measured, taught = (batch[name] for name in _MAPS)
+        measured, taught, labels = (batch[name] for name in TRUTH_MAPS)
         predicted, is_metric = logits.detach().max(1).indices, batch["is_metric"][:, None, None, None]
         # Sky cannot be matched, so where nobody has labelled a street, the network's own opinion stands in.
         may_be_sky = (labels == UNKNOWN_LABEL) & (batch["unfamiliar"] < 0.5)[:, None, None]
@@ -210,7 +208,7 @@ def spliced(batch: Batch, share: float) -> Batch:
     cuts = width * (0.25 + 0.5 * torch.rand(count, 1, 1, device=device))
     takes = is_spliced[:, None, None] & (torch.arange(width, device=device) > cuts)
     pixels = takes[..., None].expand(-1, -1, -1, 2).flatten(2)[..., None]
-    wheres = dict.fromkeys(_MAPS, takes) | {"image": pixels}
+    wheres = dict.fromkeys(TRUTH_MAPS, takes) | {"image": pixels}
     return batch | {name: batch[name][other].where(where, batch[name]) for name, where in wheres.items()}
 
 

@@ -17,7 +17,7 @@ from fov_extrapolation_ros.networks.stereo import StereoNetwork
 from fov_extrapolation_ros.networks.weights import Network
 from fov_extrapolation_ros.settings import Checked, setting
 from fov_extrapolation_ros.training.data import cache
-from fov_extrapolation_ros.training.data.crops import Crop, Sampler
+from fov_extrapolation_ros.training.data.crops import TRUTH_MAPS, Crop, Sampler
 from fov_extrapolation_ros.training.data.glare import GLARE_SHARE, with_glare
 from fov_extrapolation_ros.training.data.jitter import ColourJitter, planes
 from fov_extrapolation_ros.training.data.matching import disoccluded
@@ -29,7 +29,6 @@ from fov_extrapolation_ros.training.tasks.task import Batch, Task, independent_b
 _WINDOW, _NOISE_GRID = (192, 416), (4, 9)
 _EDGE_PX = 3  # one picture places an edge no better, so what lies this near an occlusion is doubted too
 _PHASE_SHARES = {1: 0.4, 2: 0.15, 3: 0.45}
-_MAPS = ("measured", "taught", "labels")
 
 
 @dataclass(frozen=True)
@@ -134,7 +133,7 @@ class StereoTask(Task):
         terms = {"warped_psnr_score": _psnr(warped, wanted)}
         pictures = [own, log_parallax[: 2 * count] / 5, warped, wanted]
         if predictor_learns:
-            maps = [torch.cat([batch["left"][name], batch["single"][name]]) for name in _MAPS]
+            maps = [torch.cat([batch["left"][name], batch["single"][name]]) for name in TRUTH_MAPS]
             supervised = torch.cat([log_parallax[:count], other_jitter.mirrored(log_parallax[2 * count :])])
             terms["matching"] = recipe.matching * losses.parallax_loss(supervised, losses.parallax_target(*maps))
         if phase < 3:

@@ -35,9 +35,6 @@ class TunedTeacherTask(SupervisedTask):
         layer = re.search(r"\.dino\.encoder\.layer\.(\d+)", parameter_name)
         return _DINO_SHARE * 0.85 ** (LAYERS - 1 - int(layer[1])) if layer else 1.0
 
-    def predict(self, image: Tensor, batch: Batch, jitter: ColourJitter) -> list[Tensor]:
-        return [jitter.mirrored(each.float()) for each in self.network(jitter.mirrored(jitter.noisy(image)))]
-
 
 class TeacherTask(SupervisedTask):
     shares = {"labelled": 0.3, "coarse": 0.08, "other": 0.32, "rare": 0.3}  # noqa: RUF012
