@@ -15,9 +15,8 @@ from fov_extrapolation_ros.backends.devices import to_array
 from fov_extrapolation_ros.background import read_ahead, write_behind
 from fov_extrapolation_ros.errors import InputError
 from fov_extrapolation_ros.inputs.frames import Frame, RawFrame
-from fov_extrapolation_ros.inputs.image_file import read_image
+from fov_extrapolation_ros.inputs.image_file import is_photo, read_image
 from fov_extrapolation_ros.inputs.preparation import Preparation
-from fov_extrapolation_ros.recordings.images import SUFFIXES
 from fov_extrapolation_ros.recordings.progress import with_progress
 from fov_extrapolation_ros.recordings.recording import PERIOD_NS, Recording
 from fov_extrapolation_ros.recordings.video import open_video
@@ -58,7 +57,7 @@ def stereo(
     assumed = not (settings.calibration or settings.hfov)
     prepare = Preparation(replace(settings, hfov=ASSUMED_HFOV) if assumed else settings)
     kinds = dict.fromkeys(["right", "confidence", *extras])
-    photos = [path for path in inputs if path.suffix.lower() in SUFFIXES]
+    photos = [path for path in inputs if is_photo(path)]
     with new_folder(output) as folder:
         folder.mkdir()
         with (
@@ -74,7 +73,7 @@ def stereo(
             for path in tqdm(photos, unit="file", disable=None, delay=0.5):
                 _write_photo(folder / path.stem, views(next(frames)), kinds, later)
         for path in (each for each in inputs if each not in photos):
-            _write_videos(folder / path.stem, open_video(path, settings.fps), prepare, views, kinds)
+            _write_videos(folder / path.stem, path, open_video(path, settings.fps), prepare, views, kinds)
     if assumed:
         _log.info("assumed KITTI's field of view, %g°: give --hfov or --calibration for another camera", ASSUMED_HFOV)
 
@@ -102,6 +101,7 @@ def _save_wiggle(path: Path, cycle: list[np.ndarray]) -> None:
 
 def _write_videos(
     stem: Path,
+    source: Path,
     recording: Recording,
     prepare: Preparation,
     views: Callable[[Frame], dict[str, StereoView]],
@@ -124,5 +124,5 @@ def _write_videos(
                 for ending, view in views(frame).items()
                 for kind in kinds
             }
-            videos = videos or {name: files.enter_context(new_video(Path(name))) for name in pictures}
+            videos = videos or {name: files.enter_context(new_video(Path(name), source)) for name in pictures}
             later(encode, pictures, frame.stamp_ns)

@@ -17,13 +17,14 @@ def refuse_huge(width: int, height: int) -> None:
         raise DamagedMessageError(f"an image has {width}×{height} pixels: {_ADVICE}")
 
 
-def refuse_huge_file(file: Path | IO[bytes], name: str) -> None:
-    """Reads the header alone."""
+def checked_format(file: Path | IO[bytes], name: str) -> str:
+    """Pillow's name for it. Reads the header alone, and refuses a huge image."""
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", Image.DecompressionBombWarning)
             with Image.open(file) as picture:
                 refuse_huge(*picture.size)
+                return str(picture.format)
     except Image.DecompressionBombError as error:
         raise DamagedMessageError(f"{name} claims a huge size: {_ADVICE}") from error
     except OSError as error:

@@ -17,7 +17,7 @@ from rosbags.image.image import ImageError, convert_color, to_cvtype
 from fov_extrapolation_ros.errors import DamagedMessageError
 from fov_extrapolation_ros.inputs import yuv
 from fov_extrapolation_ros.inputs.bit_depth import BitDepth, scaled
-from fov_extrapolation_ros.inputs.limits import refuse_huge, refuse_huge_file
+from fov_extrapolation_ros.inputs.limits import checked_format, refuse_huge
 
 Unpack = Callable[[Any], np.ndarray | None]
 # These name a layout and no colour order. OpenCV's own order is what their publishers mean.
@@ -91,7 +91,7 @@ def _unpacked(message: Any, encoding: str, unpack: Callable[[Any], Any]) -> np.n
 def _decompressed(message: Any, unpack: Unpack) -> tuple[np.ndarray, str]:
     if "compressedDepth" in message.format:
         raise ValueError("it is a depth map")
-    refuse_huge_file(io.BytesIO(memoryview(message.data)), "a compressed image")
+    checked_format(io.BytesIO(memoryview(message.data)), "a compressed image")
     pixels = unpack(message)
     if pixels is None or not pixels.ndim:
         raise ValueError("it does not decompress")

@@ -11,12 +11,11 @@ import numpy as np
 from fov_extrapolation_ros.errors import InputError
 from fov_extrapolation_ros.inputs.bit_depth import BitDepth
 from fov_extrapolation_ros.inputs.frames import DEFAULT_CAMERA_FRAME, RawFrame
-from fov_extrapolation_ros.inputs.image_file import FULL_DEPTH, read_image
+from fov_extrapolation_ros.inputs.image_file import FULL_DEPTH, SUFFIXES, read_image
 from fov_extrapolation_ros.recordings.file_times import clock_times_ns, elapsed_times_ns
 from fov_extrapolation_ros.recordings.losses import Losses
 from fov_extrapolation_ros.recordings.recording import START_NS, Recording, period_ns
 
-SUFFIXES = {".png", ".jpg", ".jpeg", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm"}
 _DEPTH_SAMPLES = 16
 _log = logging.getLogger(__name__)
 

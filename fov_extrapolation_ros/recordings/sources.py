@@ -5,6 +5,7 @@ from pathlib import Path
 from fov_extrapolation_ros.datasets import indoor, kitti
 from fov_extrapolation_ros.datasets.synthetic.drive import named_drive
 from fov_extrapolation_ros.errors import InputError
+from fov_extrapolation_ros.inputs.image_file import is_photo
 from fov_extrapolation_ros.recordings import bag, images
 from fov_extrapolation_ros.recordings.bag_files import bag_files
 from fov_extrapolation_ros.recordings.bag_topics import Topics
@@ -25,7 +26,7 @@ def open_recording(source: str, topics: Topics | None = None, settings: Settings
     if (path / "metadata.yaml").is_file() or bag_files(path):
         return bag.open_bag(path, topics or Topics(), settings).without_bars(lead_in=0)
     if path.is_file():
-        return open_video(path, settings.fps)
+        return images.open_images([path]) if is_photo(path) else open_video(path, settings.fps)
     if drive := kitti.find_drive(path):
         return kitti.open_drive(drive)
     if indoor.is_tum(path):

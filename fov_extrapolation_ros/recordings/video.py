@@ -14,6 +14,7 @@ from fov_extrapolation_ros.errors import InputError
 from fov_extrapolation_ros.inputs.bit_depth import BitDepth
 from fov_extrapolation_ros.inputs.frames import DEFAULT_CAMERA_FRAME, RawFrame
 from fov_extrapolation_ros.inputs.limits import refuse_huge
+from fov_extrapolation_ros.inputs.tone_mapping import needs_tone_mapping, tone_mapped
 from fov_extrapolation_ros.recordings.losses import Losses
 from fov_extrapolation_ros.recordings.recording import START_NS, Recording, period_ns
 
@@ -27,6 +28,11 @@ def open_video(path: Path, fps: float = 0.0) -> Recording:
     return Recording(video.length, video.frames).without_bars()
 
 
+def moving_picture(container: InputContainer) -> av.VideoStream:
+    """The first that is not a cover."""
+    return min(container.streams.video, key=lambda stream: stream.frames == 1)
+
+
 class _Video:
     def __init__(self, path: Path, fps: float) -> None:
         self._path, self._fps = path, fps
@@ -35,7 +41,7 @@ class _Video:
         with self._open() as container:
             if not container.streams.video:
                 raise self._unreadable("it has no picture")
-            stream = container.streams.video[0]
+            stream = moving_picture(container)
             self._pixel_aspect = float(stream.sample_aspect_ratio or 1)
             refuse_huge(round(stream.width * max(1, self._pixel_aspect)), stream.height)
             self.length = stream.frames or None
@@ -64,7 +70,7 @@ class _Video:
 
     def frames(self) -> Iterator[RawFrame]:
         with self._open() as container:
-            before_ns, step_ns = None, math.inf
+            before_ns, step_ns, tags = None, math.inf, moving_picture(container).codec_context
             for n, picture in enumerate(self._decoded(container)):
                 if picture.pts is not None and self._fps:
                     self._warn("has its own frame times, so `fps` is not used")
@@ -76,14 +82,16 @@ class _Video:
                     step_ns = elapsed_ns - before_ns
                 before_ns = elapsed_ns
                 turns = round(picture.rotation / 90)
-                bgr = np.ascontiguousarray(np.rot90(self._square_pixels(picture), turns))
+                bgr = np.ascontiguousarray(np.rot90(self._square_pixels(picture, tags), turns))
                 aspect = 1 / self._pixel_aspect if turns % 2 else self._pixel_aspect
                 yield RawFrame(START_NS + elapsed_ns, DEFAULT_CAMERA_FRAME, bgr, None, pixel_aspect=aspect)
 
-    def _square_pixels(self, picture: av.VideoFrame) -> np.ndarray:
+    def _square_pixels(self, picture: av.VideoFrame, tags: av.VideoCodecContext) -> np.ndarray:
         if picture.format.name.startswith("gray16"):
             grey = self._depth.to_8_bits(picture.to_ndarray(format="gray16le"))
             bgr = cv2.cvtColor(grey, cv2.COLOR_GRAY2BGR)
+        elif needs_tone_mapping(tags):
+            bgr = tone_mapped(picture.to_ndarray(format="rgb48le")[..., ::-1], tags)
         else:
             bgr = picture.to_ndarray(format="bgr24")
         width = max(1, round(picture.width * self._pixel_aspect))
@@ -94,7 +102,7 @@ class _Video:
 
     def _decoded(self, container: InputContainer) -> Iterator[av.VideoFrame]:
         """All that decodes, past any bad packet and up to any cut."""
-        stream, reached_s = container.streams.video[0], 0.0
+        stream, reached_s = moving_picture(container), 0.0
         longest_s = 1 / float(stream.guessed_rate or 10)  # of any packet: sound may end one short of its stated length
         try:
             for n, packet in enumerate(container.demux()):
