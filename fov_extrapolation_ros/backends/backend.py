@@ -73,12 +73,14 @@ class Backend:
 
 def _per_size(compile_for: Callable[[Tensors], Callable[[Tensors], Tensors]]) -> Callable[..., Any]:
     compiled: dict[tuple[Any, ...], Callable[[Tensors], Tensors]] = {}
+    looking_up = Lock()  # a result that is read on another thread shares its stage's steps
 
     def run(*inputs: Any) -> Any:
         shapes = tuple(tuple(each.shape) if isinstance(each, Tensor) else each for each in inputs)
-        compiled[shapes] = function = compiled.pop(shapes, None) or compile_for(inputs)
-        if len(compiled) > _SIZES_KEPT:
-            del compiled[next(iter(compiled))]
+        with looking_up:
+            compiled[shapes] = function = compiled.pop(shapes, None) or compile_for(inputs)
+            if len(compiled) > _SIZES_KEPT:
+                del compiled[next(iter(compiled))]
         outputs = function(inputs)
         return outputs[0] if len(outputs) == 1 else outputs
 

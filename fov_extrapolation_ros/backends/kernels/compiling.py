@@ -7,6 +7,8 @@ import numba
 import numpy as np
 from torch import Tensor
 
+from fov_extrapolation_ros.backends.kernels.cache import KernelCache
+
 REAL = numba.float32
 ZERO, HALF, ONE = np.float32(0), np.float32(0.5), np.float32(1)  # a plain literal would make the sum float64
 # NaN keeps its meaning, so that the comparisons which guard each index hold for it too.
@@ -27,10 +29,11 @@ def filled(dimensions: int, kind: Any = REAL) -> Any:
 
 def kernel(*arguments: Any) -> Callable[[Callable[..., None]], Callable[..., None]]:
     def compiled(function: Callable[..., None]) -> Any:
-        try:
-            return numba.njit(numba.void(*arguments), cache=True, **_OPTIONS)(function)
-        except (RuntimeError, OSError):  # a robot's disk may be read-only
-            return numba.njit(numba.void(*arguments), **_OPTIONS)(function)
+        dispatcher: Any = numba.njit(**_OPTIONS)(function)
+        dispatcher._cache = KernelCache(function, repr(_OPTIONS | {"fastmath": sorted(_OPTIONS["fastmath"])}))
+        dispatcher.compile(numba.void(*arguments))
+        dispatcher.disable_compile()
+        return dispatcher
 
     return compiled
 

@@ -5,12 +5,9 @@ the methods below and other formulas that are marked `shared`. It has no `exp` o
 keep the loop from being vectorised.
 """
 
-import hashlib
-import inspect
 import math
 from collections.abc import Callable
 from functools import cache, wraps
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -83,11 +80,7 @@ def _compiled(formula: Formula, are_maps: tuple[bool, ...]) -> tuple[Callable[..
             for n in range(count):
                 results[n, index] = values[n]
 
-    # Numba's cache goes by this name, and would not notice a change to the formula or to those that it calls.
-    called = (formula.__globals__.get(name) for name in formula.__code__.co_names)
-    files = sorted({inspect.getfile(each) for each in (formula, *called) if inspect.isfunction(each)})
-    version = hashlib.sha256(b"".join(Path(each).read_bytes() for each in files)).hexdigest()[:12]
-    loop.__qualname__ = f"{formula.__name__}_{version}"
+    loop.__qualname__ = f"{formula.__module__}.{formula.__name__}"  # which names its file in the cache
     return kernel(types.Tuple([given(1) if is_map else float64 for is_map in are_maps]), filled(2))(loop), count
 
 
