@@ -50,8 +50,8 @@
     # Earlier frames that the memory holds. From 3 to 24.
     max_keyframes: 12
 
-    # Metres above the ground. Without odometry, any value but the default sets the scale. From 0.02 to 100.
-    camera_height: 1.65
+    # Metres above the ground, which set the scale without odometry; 0 is unset. From 0 to 100.
+    camera_height: 0.0
 
     # Degrees that the camera looks down, where TF does not say. From -45 to 90.
     camera_pitch: 0.0

@@ -1,6 +1,8 @@
 """ROS parameter files, read and checked the same way for `--config` and for launch."""
 
 import difflib
+import logging
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, fields
 from fnmatch import fnmatchcase
@@ -17,6 +19,11 @@ _NODES = (*PIPELINE_NODES, "player")
 _COMMON_NAMES = {
     "backend", "base_frame", "calibration", "device", "fps", "mask", "odom_frame", "weights", "world_frame",
 }  # fmt: skip
+# Earlier releases' pipeline.yaml wrote "unset" as 1.65. Only its comment tells a copy of it from a typed height.
+_UNSET_HEIGHT = re.compile(
+    r"((?:ground-plane guess|any value but the default sets the scale)\. From 0\.02 to 100\.\s+camera_height: )1\.65\b"
+)
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -63,8 +70,11 @@ def _settings_in(path: Path, sections: list[_Section], nodes: tuple[str, ...]) -
 
 
 def _our_sections(path: Path, namespace: str | None) -> list[_Section]:
+    text, unset = _UNSET_HEIGHT.subn(r"\g<1>0.0", read_text(path))
+    if unset:
+        _log.warning("%s has the old default `camera_height`, which is unset: to mean 1.65 m, delete its comment", path)
     ours = []
-    for section in _sections(path, parse_yaml(read_text(path), path), ()):
+    for section in _sections(path, parse_yaml(text, path), ()):
         if section.node not in (*_WILDCARDS, *_NODES):
             _refuse_misspelt(path, section)
         elif namespace is None or section.is_in(namespace):

@@ -10,6 +10,7 @@ from typing import Any
 from fov_extrapolation_ros.errors import InputError
 
 MAX_KEYFRAMES = 24
+CAR_CAMERA_HEIGHT_M, _LOWEST_CAMERA_M = 1.65, 0.02
 _FEWEST_CELLS, _MOST_CELLS = 10, 1000
 PIPELINE_NODES = ("depth_pose", "aggregator", "stereo_view", "planner")
 CAMERA_NODES = ("depth_pose", "aggregator", "stereo_view")
@@ -98,9 +99,9 @@ class Settings(Checked):
         12, "Earlier frames that the memory holds.", (3, MAX_KEYFRAMES), nodes=("depth_pose", "aggregator")
     )
     camera_height: float = setting(
-        1.65,
-        "Metres above the ground. Without odometry, any value but the default sets the scale.",
-        (0.02, 100.0),
+        0.0,
+        "Metres above the ground, which set the scale without odometry; 0 is unset.",
+        (0.0, 100.0),
         nodes=CAMERA_NODES,
     )
     camera_pitch: float = setting(
@@ -146,6 +147,8 @@ class Settings(Checked):
         super().__post_init__()
         refuse_radians(self.hfov)
         camera_names(self.cameras)
+        if 0 < self.camera_height < _LOWEST_CAMERA_M:
+            raise InputError(f"`camera_height` is {self.camera_height}: give {_LOWEST_CAMERA_M} metres or more, or 0")
         if not _FEWEST_CELLS <= self.map_size / self.cell_size <= _MOST_CELLS:
             raise InputError(
                 f"`map_size` over `cell_size` is {self.map_size / self.cell_size:.0f}: "
@@ -155,6 +158,11 @@ class Settings(Checked):
             raise InputError(
                 "`obstacle_min_height` is not below `obstacle_max_height`, so nothing would be an obstacle: lower it"
             )
+
+    @property
+    def assumed_camera_height(self) -> float:
+        """For guesses, which give no scale."""
+        return self.camera_height or CAR_CAMERA_HEIGHT_M
 
 
 @dataclass(frozen=True)

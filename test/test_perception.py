@@ -80,6 +80,12 @@ def test_the_cameras_height_gives_the_scale(told_by):
     assert np.median(depth_errors(ROOM, last)[0]) < 0.15
 
 
+def test_a_cars_height_gives_the_scale_like_any_other():
+    last = play(alone(filmed(replace(ROOM, camera_height_m=1.65, pitch_degrees=25.0), 3.0)), camera_height=1.65)[-1]
+    assert last.percept.scale_source == "camera height"
+    assert last.percept.ground.height_m == pytest.approx(1.65, rel=0.1)
+
+
 def test_turning_on_the_spot_measures_nothing_even_with_shaky_odometry():
     drive, random = replace(ROOM, route=lambda time_s: (0.0, 0.0, 0.7 * time_s), rate_hz=30.0), np.random.default_rng(0)
     frames = [

@@ -1,3 +1,4 @@
+import re
 from dataclasses import fields
 
 import pytest
@@ -81,3 +82,25 @@ def test_under_launch_each_node_gets_its_own_section_in_its_own_namespace(tmp_pa
     assert nodes["planner"] == {"crop": 0.6, "device": "cpu"}
     assert nodes["aggregator"] == {"crop": 0.6, "device": "cuda"}
     assert nodes["player"] == {"crop": 0.6, "device": "cpu", "rate": 2.0}
+
+
+@pytest.mark.parametrize(
+    "comment",
+    [
+        "Metres above the ground, for the ground-plane guess.",
+        "Metres above the ground. Without odometry, any value but the default sets the scale.",
+    ],
+)
+@pytest.mark.parametrize(("written", "meant"), [("1.65", 0.0), ("1.655", 1.655), ("0.3", 0.3)])
+def test_a_copy_of_a_released_file_keeps_the_height_that_it_meant(tmp_path, comment, written, meant):
+    text = (ROOT / "test/data/pipeline-0.1.0.yaml").read_text().replace("1.65", written)
+    (path := tmp_path / "mine.yaml").write_text(re.sub(r"Metres above the ground, .* guess\.", comment, text))
+    assert (
+        load_settings(path).camera_height == read_node_parameters(path, "/fov")["depth_pose"]["camera_height"] == meant
+    )
+
+
+def test_a_cars_height_counts_when_it_is_typed(tmp_path):
+    text = (ROOT / "config/pipeline.yaml").read_text().replace("camera_height: 0.0", "camera_height: 1.65")
+    (tmp_path / "mine.yaml").write_text(text)
+    assert load_settings(tmp_path / "mine.yaml").camera_height == 1.65 and not Settings().camera_height

@@ -20,9 +20,9 @@ _SAME_HEIGHT = 0.15  # in its logarithm
 def told_height(frame: Frame, settings: Settings) -> tuple[float, float]:
     """The camera's height and its relative error; 0 m if nothing tells it.
 
-    The setting's default stands for no particular robot, and a robot's base may lie above the ground.
+    The mount's error is the larger, since a robot's base may lie above the ground.
     """
-    if settings.camera_height != Settings.camera_height:
+    if settings.camera_height:
         return settings.camera_height, 0.06
     return (float(frame.mount[2, 3]) if frame.mount is not None and frame.mount[2, 3] > 0.05 else 0.0), 0.2
 

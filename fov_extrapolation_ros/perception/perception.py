@@ -84,7 +84,7 @@ class Perception:
     def _first_pose(self, frame: Frame) -> np.ndarray:
         if frame.pose:
             return frame.pose.odom_from_camera
-        pitch, height_m = math.radians(self._settings.camera_pitch), self._settings.camera_height
+        pitch, height_m = math.radians(self._settings.camera_pitch), self._settings.assumed_camera_height
         assumed = from_rotation_vector([0, pitch, 0], [0, 0, height_m]) @ BODY_FROM_OPTICAL
         return np.asarray(assumed if frame.mount is None else frame.mount)
 

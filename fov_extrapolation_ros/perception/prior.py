@@ -54,7 +54,7 @@ class FlatWorld:
 
     def __call__(self, bgr: np.ndarray, camera: Camera, roll_rad: float = 0.0, is_credible: bool = True) -> Prior:
         settings, (upright, turn) = self._settings, _upright(working(camera), roll_rad)
-        flat = flat_world(upright, settings.camera_height, settings.camera_pitch, torch.device("cpu")).log()
+        flat = flat_world(upright, settings.assumed_camera_height, settings.camera_pitch, torch.device("cpu")).log()
         values = _turning_back(upright, working(camera), turn)(to_array(flat))
         labels = np.full(values.shape, UNKNOWN_LABEL, np.uint8)
         return Prior(values, np.full_like(values, _FLAT_WORLD_ERROR), labels, WORST_ERROR)

@@ -6,13 +6,14 @@ import numpy as np
 
 from fov_extrapolation_ros.memory.scene import WORST_ERROR
 from fov_extrapolation_ros.perception.medians import median
+from fov_extrapolation_ros.settings import CAR_CAMERA_HEIGHT_M
 
 KNOWN_SCALE_ERROR = 0.3
 _DRIFT = 0.06  # of the pictures' own scale, over a path as long as the scene is deep
 _FEWEST_CORNERS = 15
 _FOLLOWING = 0.3  # share of each keyframe's measurement
 _MAD_TO_SIGMA = 1.48
-_CAR_HEIGHT_M, _SAY_OF_HEIGHT = 1.65, 0.7
+_SAY_OF_HEIGHT = 0.7
 _STEADY_TRAVEL, _VERDICT_TRAVEL = 0.3, 3.0  # over which measurements of the scale, and of its error, are averaged
 
 
@@ -30,7 +31,7 @@ class ScaleEstimate:
         self.offset_variance = prior_error**2 * has_odometry
         self.doubt = 1.0  # the prior's actual over its stated error, in shape
         self._metric_offset, self._has_measured, self._has_had_metres = 0.0, False, False
-        self._network_error, self._car_height_m, self._travel = prior_error, _CAR_HEIGHT_M, 0.02
+        self._network_error, self._car_height_m, self._travel = prior_error, CAR_CAMERA_HEIGHT_M, 0.02
 
     @property
     def is_known(self) -> bool:

@@ -133,5 +133,6 @@ class StereoViewStage:
         elif self._predictor:
             inverse_depth = self._predictor(small_image).float().exp() / small.fx
         else:
-            inverse_depth = flat_world(small, settings.camera_height, settings.camera_pitch, self.device)[None, None]
+            height_m = settings.assumed_camera_height
+            inverse_depth = flat_world(small, height_m, settings.camera_pitch, self.device)[None, None]
         return StereoView(frame, self.baseline_m, pixels, small_image, inverse_depth, self._steps)
