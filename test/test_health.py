@@ -5,7 +5,7 @@ from dataclasses import replace
 import cv2
 import numpy as np
 import pytest
-from driving import STREET, alone, filmed, path_error, play, surprises
+from driving import STREET, alone, cells, filmed, path_error, play, surprises
 
 from fov_extrapolation_ros.geometry import poses
 from fov_extrapolation_ros.mapping.grid import FREE
@@ -39,9 +39,37 @@ def test_a_failed_camera_creates_nothing_and_recovers(kind):
     assert path_error(STREET, moments) < 0.03 and surprises(STREET, moments[-1]) < 0.1
 
 
-def test_a_frozen_camera_is_noticed_on_a_robot_that_stands():
+def repeated(frames, places_m):
+    """The last picture again and again, while the odometry is that far beyond it."""
+    last = frames[-1]
+    bases = (last.pose.odom_from_base @ poses.rigid(np.eye(3), [place_m, 0, 0]) for place_m in places_m)
+    return [
+        replace(last, stamp_ns=last.stamp_ns + n * 10**8, pose=replace(last.pose, odom_from_base=base))
+        for n, base in enumerate(bases, 1)
+    ]
+
+
+def test_a_camera_without_noise_keeps_its_free_space_while_the_robot_stands():
     frames = filmed(STREET, 0.7)
-    moments = play(frames + [replace(frames[-1], stamp_ns=frames[-1].stamp_ns + n * 10**8) for n in range(1, 6)])
+    moments = play(frames + repeated(frames, np.random.default_rng(0).normal(0, 1e-4, 45)))
+    assert not any(each.percept.fault for each in moments)
+    ahead = [(cells(each.around, (11, 18), (-3, 3)) == FREE).sum() for each in moments[len(frames) - 1 :]]
+    assert min(ahead) > 0.9 * ahead[0] > 0
+
+
+def test_a_camera_that_froze_while_the_robot_stood_is_noticed_within_centimetres():
+    frames = filmed(STREET, 0.7)
+    moments = play(frames + repeated(frames, [0] * 5 + [0.01, 0.03, 0.03, 0.03]))
+    assert not moments[-4].percept.fault and (moments[-4].around.grid == FREE).any()
+    for each in moments[-3:]:
+        assert each.percept.fault == Fault.FROZEN.value and not (each.around.grid == FREE).any()
+        assert each.percept.observation.scene.depth_m().isnan().all()
+
+
+def test_without_odometry_nothing_vouches_for_a_repeated_picture():
+    frames = filmed(STREET, 0.7)
+    moments = play(alone(frames + repeated(frames, [0] * 5)))
+    assert (moments[len(frames) - 1].around.grid == FREE).any()
     assert moments[-1].percept.fault == Fault.FROZEN.value and not (moments[-1].around.grid == FREE).any()
 
 

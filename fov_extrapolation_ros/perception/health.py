@@ -12,6 +12,7 @@ _DARKEST, _LEAST_DETAIL = 10, 3  # grey levels
 _DETAILED_SHARE = 0.005
 _VISIBLE_RAD = 0.015
 _FROZEN_S, _LOST_S = 0.3, 1.0
+_STANDING_M, _STANDING_RAD = 0.02, 0.01  # by which the odometry of a robot that stands may waver
 
 
 class Fault(str, Enum):
@@ -43,6 +44,7 @@ class PictureCheck:
         self._rows, self._since_ns = np.zeros(0), 0
         self._small: np.ndarray = np.zeros(0)
         self._pose: RobotPose | None = None
+        self._repeated_from: RobotPose | None = None
 
     def __call__(self, frame: Frame, grey: np.ndarray, depth_m: float) -> Fault:
         """`depth_m` is the scene's typical one, or infinite if that is not known."""
@@ -57,10 +59,14 @@ class PictureCheck:
         return Fault.FROZEN if is_frozen else Fault.NONE
 
     def _repeats(self, frame: Frame) -> bool:
-        """A real sensor's noise changes every picture, so one that comes again is no new observation."""
+        """A simulator rightly repeats its picture while the robot stands, but only odometry can vouch for that."""
         if frame.time_ns < self._since_ns or not np.array_equal(frame.bgr[::8], self._rows):
-            self._rows, self._since_ns = frame.bgr[::8].copy(), frame.time_ns
-        return frame.time_ns - self._since_ns >= _FROZEN_S * 1e9
+            self._rows, self._since_ns, self._repeated_from = frame.bgr[::8].copy(), frame.time_ns, None
+        step = frame.pose.from_earlier(self._repeated_from) if frame.pose else None
+        if frame.pose and step is None:
+            self._repeated_from, step = frame.pose, np.eye(4)
+        stands = step is not None and distance_m(step) < _STANDING_M and angle_rad(step) < _STANDING_RAD
+        return not stands and frame.time_ns - self._since_ns >= _FROZEN_S * 1e9
 
     def _lags(self, frame: Frame, small: np.ndarray, depth_m: float) -> bool:
         """Whether nothing but noise has changed, although the odometry says that everything should have."""
