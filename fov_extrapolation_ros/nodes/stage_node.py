@@ -28,6 +28,7 @@ from fov_extrapolation_ros.nodes.subscriptions import MatchedSubscription
 from fov_extrapolation_ros.nodes.transport import transport_profile
 from fov_extrapolation_ros.settings import Settings
 
+MOST_FAILURES = 20
 _REMINDER_S, _LOSS_REMINDER_S = 5.0, 30.0
 # The executor visits every event handler for every message. A subscriber warns of a wrong QoS itself.
 _NO_EVENTS = PublisherEventCallbacks(use_default_callbacks=False)
@@ -35,16 +36,6 @@ _NO_EVENTS = PublisherEventCallbacks(use_default_callbacks=False)
 
 def _explained(error: Exception) -> str:
     return str(error) if isinstance(error, InputError) else out_of_memory_advice(error) or traceback.format_exc()
-
-
-def _is_usable(device: torch.device) -> bool:
-    """After an illegal access or a failed assertion on a GPU, every call fails until the process starts again."""
-    try:
-        if device.type == "cuda":
-            torch.cuda.synchronize(device)
-    except RuntimeError:
-        return False
-    return True
 
 
 class StageNode(GuardedNode):
@@ -184,15 +175,22 @@ class StageNode(GuardedNode):
     def _work(self) -> None:
         if self.device.type == "cuda" and self.device.index is not None:
             torch.cuda.set_device(self.device)  # each thread has its own current device
+        failures = 0
         while not (self._stopping.is_set() or self.is_broken):
+            taken = None
             try:
                 if taken := self.inbox.take(self.is_ready, timeout_s=0.1):
                     self.answer(taken[1])
                     self.health.answered(taken[0])
+                    failures = 0
             except Exception as error:  # one bad frame must not blind the robot
                 self.on_fault(error)
-                if not _is_usable(self.device):
-                    self.get_logger().fatal(f"{self.device} has failed, and only a new process can use it: {error}")
+                if taken is None:  # it is still in the inbox, and would fail again at once
+                    self.inbox.clear()
+                # A new process mends a failed GPU, for example, but not the user's input.
+                failures += not isinstance(error, InputError)
+                if failures == MOST_FAILURES:
+                    self.get_logger().fatal(f"ending, as {failures} frames in a row have failed: {error}")
                     self.is_broken = True
 
     def on_fault(self, error: Exception) -> None:

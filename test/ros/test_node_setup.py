@@ -17,10 +17,13 @@ from support import ROOT
 
 from fov_extrapolation_ros.bringup.graph import plan
 from fov_extrapolation_ros.bringup.processes import Process
+from fov_extrapolation_ros.errors import InputError
 from fov_extrapolation_ros.nodes.conversion import RosBuilder
 from fov_extrapolation_ros.nodes.depth_pose import DepthPoseNode
+from fov_extrapolation_ros.nodes.main import BROKEN
 from fov_extrapolation_ros.nodes.one_process import follower
 from fov_extrapolation_ros.nodes.planner import PlannerNode
+from fov_extrapolation_ros.nodes.stage_node import MOST_FAILURES
 from fov_extrapolation_ros.nodes.stereo_view import StereoViewNode
 from fov_extrapolation_ros.settings import Settings
 
@@ -78,33 +81,41 @@ def test_a_callback_that_fails_costs_only_its_message(probe):
     assert probe.statuses["planner"]["message"] == "a malformed message"
 
 
-def test_a_gpu_error_that_passes_costs_one_frame(probe):
-    node = probe.host(PlannerNode, active=True)
-    node.device, node.answer = torch.device("cuda"), mock.Mock(side_effect=torch.OutOfMemoryError("CUDA"))
-    with mock.patch("torch.cuda.synchronize") as synchronize:
+def fail(probe, node, error, times):
+    node.answer = mock.Mock(side_effect=error)
+    for count in range(1, times + 1):
         node.inbox.put(None)
-        probe.until(lambda: probe.statuses.get("planner", {}).get("refused") == "1")
-    assert synchronize.called and not node.is_broken
+        probe.until(lambda count=count: node.answer.call_count == count)
+
+
+def test_errors_that_pass_cost_only_their_frames_and_bad_input_never_ends_a_node(probe):
+    node = probe.host(PlannerNode, active=True)
+    for _ in range(2):
+        fail(probe, node, torch.OutOfMemoryError("CUDA"), MOST_FAILURES - 1)
+        fail(probe, node, None, 1)
+    fail(probe, node, InputError("a wrong encoding"), MOST_FAILURES + 1)
+    node.is_ready = mock.Mock(side_effect=ValueError("a malformed message"))
+    node.inbox.put(None)
+    probe.until(lambda: probe.statuses.get("planner", {}).get("refused") == str(3 * MOST_FAILURES))
+    assert probe.statuses["planner"]["frames"] == "2" and not node.is_broken
 
 
 STICKY_ERROR = """
 from unittest import mock
-import torch
 from fov_extrapolation_ros.nodes import main, planner
 
 def load(node):
-    node.device = torch.device("cuda")
-    node.answer = torch.cuda.synchronize = mock.Mock(side_effect=RuntimeError("CUDA error: illegal memory access"))
-    node.inbox.put(None)
+    node.answer = mock.Mock(side_effect=RuntimeError("CUDA error: illegal memory access"))
+    node.create_timer(0.02, lambda: node.inbox.put(None))
 
 planner.PlannerNode.load = load
 main.planner()
 """
 
 
-def test_a_gpu_error_that_sticks_ends_the_node_so_that_launch_starts_it_again():
+def test_a_node_that_fails_on_every_frame_ends_so_that_launch_starts_it_again():
     done = subprocess.run([sys.executable, "-c", STICKY_ERROR], capture_output=True, text=True, timeout=90)
-    assert done.returncode not in (0, 1) and "only a new process can use it" in done.stderr
+    assert done.returncode == BROKEN and "frames in a row have failed" in done.stderr
 
 
 def test_a_missing_ros_package_is_one_line_that_names_it(tmp_path, monkeypatch):
