@@ -73,6 +73,13 @@ def test_tracks_survive_packing_and_a_prediction_looks_different_in_rviz():
     assert arrow.pose.orientation.z == pytest.approx(0.5**0.5)
 
 
+def test_a_percept_tells_the_time_of_the_depth_that_was_warped_to_it():
+    frames = [replace(raw, stamp_ns=10**9 + n * 3 * 10**7) for n, raw in enumerate(frames_of([40] * 5))]
+    maker, reader = OutputMaker(BUILD, "world"), scene.SceneReader(pixels, torch.device("cpu"))
+    sent = [through_the_wire(maker("percept", each.depth_pose)[0]) for each in run_stages(frames, ["depth_pose"])]
+    assert [read_percept(reader, each).depth_time_ns for each in sent] == [frames[n].stamp_ns for n in (0, 0, 0, 3, 3)]
+
+
 @given(st.integers(2, MAX_KEYFRAMES), st.integers(0, 999))
 def test_a_late_subscriber_gets_the_whole_memory(capacity, seed):
     random, schedule = np.random.default_rng(seed), scene.KeyframeSchedule()

@@ -19,7 +19,7 @@ from fov_extrapolation_ros.labels import Label, Support
 from fov_extrapolation_ros.mapping.grid import FREE, OCCUPIED, UNKNOWN
 from fov_extrapolation_ros.memory.scene import Observation, Scene
 from fov_extrapolation_ros.memory.tracks import Track
-from fov_extrapolation_ros.messages.planner import POINT, cloud_message, grid_message, scan_message
+from fov_extrapolation_ros.messages.planner import POINT, cloud_message, grid_message
 from fov_extrapolation_ros.perception.percept import Percept
 from fov_extrapolation_ros.settings import Settings
 from fov_extrapolation_ros.stages.planner import PlannerStage
@@ -184,16 +184,26 @@ def test_two_cameras_share_one_grid_and_one_that_fails_takes_only_its_own_share(
     assert (cells(later, (18, 21), (-1, 1)) == UNKNOWN).all() and (cells(later, (39, 44), (-1, 1)) == FREE).all()
 
 
-def test_the_scan_has_ranges_free_beams_and_unknown_ones():
-    ahead = car(14, 3, True, GREY)
-    scan = scan_message(BUILD, drive_through(SyntheticDrive(route=lambda _: (0.0, 0.0, 0.0)), range(4), ahead)[1])
+def test_one_cameras_doubt_ends_what_another_saw_free_before_and_not_what_it_sees_after():
+    drive, stage = SyntheticDrive(route=lambda _: (30.0, 0.0, 0.0)), PlannerStage(Settings())
+    askew = replace(drive, route=lambda _: (30.0, 0.0, 0.2))
+    before, seen = stage(observe(askew, 0, []), "other"), observe(drive, 1, [])
+    evidence = seen.evidence.copy()
+    evidence[70:105, 85:127] = Support.CONTRADICTED
+    after, again = stage(replace(seen, evidence=evidence)), stage(observe(askew, 2, []), "other")
+    behind, beside = ((43, 47), (-0.5, 0.5)), ((43, 45), (6, 7))
+    assert (cells(before, *behind) == FREE).all() and (cells(after, *behind) == UNKNOWN).all()
+    assert (cells(after, *beside) == FREE).all() and (cells(again, *behind) == FREE).all()
 
-    def beam(degrees):
-        return scan.ranges[round((np.radians(degrees) - scan.angle_min) / scan.angle_increment)]
 
-    assert scan.header.frame_id == "base_link" and scan.angle_max == pytest.approx(np.pi - scan.angle_increment)
-    assert beam(14) == pytest.approx(12.2, abs=0.4) and beam(-8) == np.inf
-    assert np.isnan([beam(90), beam(-179), beam(-45)]).all()
+@pytest.mark.parametrize("frames_late", [0, 1, 2])
+def test_new_depth_is_scanned_and_warped_depth_is_not_whenever_the_planner_starts(frames_late):
+    drive, stage = SyntheticDrive(route=lambda _: (0.0, 0.0, 0.0)), PlannerStage(Settings())
+    new, warped = observe(drive, 0, car(14, 3, True, GREY)), observe(drive, 0, [])
+    for n in range(frames_late, 30):
+        seen = changed(warped if n % 3 else new, time_ns=(30 + n) * 10**9 // 30)
+        around = stage(replace(seen, depth_time_ns=(30 + n - n % 3) * 10**9 // 30))
+    assert len(around.obstacles) > 15
 
 
 def test_the_docs_example_reads_the_messages():

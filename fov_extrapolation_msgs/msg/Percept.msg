@@ -12,6 +12,7 @@ bool is_usable         # false for a blank or frozen picture
 bool is_lost           # true if the pose is unknown for this frame
 string fault           # of the camera or the odometry, in a sentence; empty if there is none
 string scale_source    # "odometry", "camera height", "network" or "nothing"
+# The stamp of `evidence` is the time of the frame whose depth was worked out, and warped to this one.
 sensor_msgs/Image evidence  # mono8 on the scene's grid: what supports each depth. One pixel if that is not known
 
 # The ground under the camera. `down` is 0 if it is not known.

@@ -47,12 +47,6 @@ class Ground:
         return Ground(down, height_m, self.is_seen) if height_m > 0.01 else None
 
 
-def edge_rays(camera: Camera) -> np.ndarray:
-    """(3, 8) directions round the picture's edge: a corner, the middle of a side, and so on."""
-    columns, rows = np.array([[0, 1, 2, 2, 2, 1, 0, 0], [0, 0, 0, 1, 2, 2, 2, 1]]) / 2
-    return rays_of(camera)[:, (rows * (camera.height - 1)).astype(int), (columns * (camera.width - 1)).astype(int)]
-
-
 def flat_world(camera: Camera, height_m: float, pitch_degrees: float, device: torch.device) -> Tensor:
     """(H, W) inverse depth of level ground that ends at an upright backdrop."""
     pitch = math.radians(pitch_degrees)

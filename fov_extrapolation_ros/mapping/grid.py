@@ -4,12 +4,16 @@ import math
 
 import cv2
 import numpy as np
+from numba import float64, int8
 
+from fov_extrapolation_ros.backends.kernels.compiling import filled, given, kernel
 from fov_extrapolation_ros.mapping.points import COLUMNS, ERROR_M, LABEL, WEIGHT, Points, X, Y, Z
 from fov_extrapolation_ros.memory.tracks import Track
 
 FREE, OCCUPIED, UNKNOWN = 0, 100, -1
 _MARGIN_CELLS = 3
+_WIDEST_MARGIN_CELLS = 3 * _MARGIN_CELLS  # along a beam, with the error of the obstacle's range
+_OWN_CELLS = 2.0  # the robot stands on these, and free space behind it ends somewhere in them
 BEAMS = 360
 _MOST_GROWTH = 0.8  # of a footprint, in the thing's heights
 
@@ -68,22 +72,39 @@ class Grid:
         return values, points
 
 
-def ranges_m(grid: np.ndarray, cell_m: float, grid_from_laser: np.ndarray, span_m: tuple[float, float]) -> np.ndarray:
-    """A laser's view of the grid, from -π to π: +Inf where all is free, and NaN where unknown space comes first.
+def ranges_m(grid: np.ndarray, cell_m: float, grid_from_laser: np.ndarray, end_m: float) -> np.ndarray:
+    """A laser's view of the grid, from -π to π. A reader clears a beam's whole length, so that crosses only free cells.
 
-    No camera sees the ground at the robot's own feet, so unknown cells before the span's start are passed over.
+    A beam is +Inf if it is free to the end, stops where the margin before an obstacle begins, and is NaN otherwise.
     """
-    steps_m = np.arange(0, span_m[1], cell_m / 2)
-    angles = math.atan2(grid_from_laser[1, 0], grid_from_laser[0, 0]) + np.linspace(
-        -np.pi, np.pi, BEAMS, endpoint=False
-    )
-    columns, rows = (
-        ((start + np.outer(way, steps_m)) / cell_m).astype(int).clip(0, len(grid) - 1)
-        for start, way in zip(grid_from_laser[:2, 3], (np.cos(angles), np.sin(angles)), strict=True)
-    )
-    values = grid[rows, columns]
-    is_occupied, is_unknown = values == OCCUPIED, (values == UNKNOWN) & (steps_m > span_m[0])
-    hit_m, unknown_m = (np.where(each.any(1), steps_m[each.argmax(1)], np.inf) for each in (is_occupied, is_unknown))
-    # The margin that is kept round each obstacle is unknown too, and must not hide it.
-    is_hidden = unknown_m + 3 * _MARGIN_CELLS * cell_m < hit_m
-    return np.where(is_hidden, np.nan, hit_m).astype(np.float32)
+    heading = math.atan2(grid_from_laser[1, 0], grid_from_laser[0, 0])
+    ranges, angles = np.empty(BEAMS, np.float32), heading + np.linspace(-np.pi, np.pi, BEAMS, endpoint=False)
+    _trace(grid, grid_from_laser[:2, 3] / cell_m, angles, end_m / cell_m, ranges)
+    return np.asarray(ranges * np.float32(cell_m))
+
+
+@kernel(given(2, int8), given(1, float64), given(1, float64), float64, filled(1))
+def _trace(grid: np.ndarray, start: np.ndarray, angles: np.ndarray, end: float, ranges: np.ndarray) -> None:
+    """Steps from border to border, so that no corner of a cell is missed. Lengths count cells."""
+    for beam in range(len(angles)):
+        cos, sin = math.cos(angles[beam]), math.sin(angles[beam])
+        column, row = math.floor(start[0]), math.floor(start[1])
+        entered, free_until, is_cut = 0.0, 0.0, False
+        ranges[beam] = np.nan
+        while entered < min(end, free_until + _WIDEST_MARGIN_CELLS):
+            across = (column + (cos > 0) - start[0]) / cos if cos else np.inf
+            along = (row + (sin > 0) - start[1]) / sin if sin else np.inf
+            left = min(across, along)
+            value = grid[row, column] if 0 <= row < len(grid) and 0 <= column < len(grid) else UNKNOWN
+            if value == OCCUPIED:
+                if free_until or not is_cut:
+                    ranges[beam] = free_until or entered
+                break
+            is_cut |= value == UNKNOWN and left > _OWN_CELLS
+            if value == FREE and not is_cut:
+                free_until = left
+            column, row = column + (across <= along) * (2 * (cos > 0) - 1), row + (across > along) * (2 * (sin > 0) - 1)
+            entered = left
+        else:
+            if free_until >= end:
+                ranges[beam] = np.inf

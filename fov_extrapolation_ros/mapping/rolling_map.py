@@ -47,9 +47,9 @@ class RollingMap:
         _shift(before, right, up, np.array([*way, way @ (corner + 0.5 - rear_m / self._cell_m)]), self._free_at)
 
     def update(self, scan: Scan, map_from_level: np.ndarray, time_s: float, elapsed_s: float) -> None:
-        level_from_map, first_m = invert(map_from_level), (self._corner + 0.5) * self._cell_m
-        map_from_cell = np.array([[self._cell_m, 0, first_m[0]], [0, self._cell_m, first_m[1]], [0, 0, 0], [0, 0, 1]])
-        scan.judge_ground(self._free_at, level_from_map[:2] @ map_from_cell, time_s)
+        level_from_map = invert(map_from_level)
+        scan.date_free_ground(self._free_at, self._level_from_cell(map_from_level), time_s)
+        self.withdraw_unexplained(scan, map_from_level)
 
         share, marks = min(elapsed_s / _LOOK_S, 1.0), self._marks
         marks.weights[scan.sees_through(marks.moved(level_from_map))] *= _KEPT_WHEN_SEEN_THROUGH**share
@@ -58,6 +58,15 @@ class RollingMap:
         self._marks = marks[marks.weights > _ENOUGH / 50]
         passing = self._looks(scan.moving.moved(map_from_level), 1.0, time_s)
         self.passing = passing[passing.weights > _ENOUGH / 2]
+
+    def withdraw_unexplained(self, scan: Scan, map_from_level: np.ndarray) -> None:
+        """The scan may be another camera's: its doubt is newer than what this one saw."""
+        scan.withdraw_unexplained(self._free_at, self._level_from_cell(map_from_level))
+
+    def _level_from_cell(self, map_from_level: np.ndarray) -> np.ndarray:
+        first_m = (self._corner + 0.5) * self._cell_m
+        map_from_cell = np.array([[self._cell_m, 0, first_m[0]], [0, self._cell_m, first_m[1]], [0, 0, 0], [0, 0, 1]])
+        return np.asarray(invert(map_from_level)[:2] @ map_from_cell)
 
     def forget_trails(self, tracks: Sequence[Track], time_s: float) -> None:
         """Fades the marks that a thing left before it was known to move. The tracks are in the map's frame.

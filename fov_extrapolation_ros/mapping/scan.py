@@ -75,13 +75,15 @@ class Scan:
         self._limits_m[_CLEAR] = self._limits_m[_CLEAR].clip(max=reach_m(camera, settings))
         self.still, self.moving = (Points(each[:count]) for each, count in zip(points, counts, strict=True))
 
-    def judge_ground(self, free_at: np.ndarray, level_from_cell: np.ndarray, time_s: float) -> None:
-        """Dates the cells that are seen to be free, and withdraws those that may now hold something unexplained.
+    def date_free_ground(self, free_at: np.ndarray, level_from_cell: np.ndarray, time_s: float) -> None:
+        """Dates the cells that are seen to be free. `level_from_cell` is (2, 3), from a cell's column, row and 1."""
+        maps = self._is_ground, self._measured_m, self._limits_m[_CLEAR]
+        _date_free_ground(free_at, level_from_cell, time_s, self._projection, *maps, _AIR * self._camera_m)
 
-        `level_from_cell` is (2, 3), from a cell's column, row and 1.
-        """
-        maps = self._is_ground, self._measured_m, self._limits_m
-        _judge_ground(free_at, level_from_cell, time_s, self._projection, *maps, _AIR * self._camera_m)
+    def withdraw_unexplained(self, free_at: np.ndarray, level_from_cell: np.ndarray) -> None:
+        """Withdraws the free cells that may now hold something unexplained."""
+        if np.isfinite(self._limits_m[_EXPLAINED]).any():
+            _withdraw_beyond(free_at, level_from_cell, self._limits_m[_EXPLAINED])
 
     def sees_through(self, marks: Points) -> np.ndarray:
         """Which marks have a measured surface behind them."""
@@ -153,29 +155,39 @@ def _sort(
                 counts[kind] += 1
 
 
+@inlined
+def _place(level_from_cell: np.ndarray, column: int, row: int) -> tuple[float, float]:
+    x = level_from_cell[0, 0] * column + level_from_cell[0, 1] * row + level_from_cell[0, 2]
+    return x, level_from_cell[1, 0] * column + level_from_cell[1, 1] * row + level_from_cell[1, 2]
+
+
 @kernel(
-    filled(2, float64), given(2, float64), float64, _PROJECTION, given(2, boolean), given(2), given(2, float64),
+    filled(2, float64), given(2, float64), float64, _PROJECTION, given(2, boolean), given(2), given(1, float64),
     float64,
 )  # fmt: skip
-def _judge_ground(
+def _date_free_ground(
     free_at: np.ndarray, level_from_cell: np.ndarray, time_s: float, projection: Any, is_ground: np.ndarray,
-    measured_m: np.ndarray, limits_m: np.ndarray, air_m: float,
+    measured_m: np.ndarray, clear_m: np.ndarray, air_m: float,
 ) -> None:  # fmt: skip
     for row in range(free_at.shape[0]):
         for column in range(free_at.shape[1]):
-            x = level_from_cell[0, 0] * column + level_from_cell[0, 1] * row + level_from_cell[0, 2]
-            y = level_from_cell[1, 0] * column + level_from_cell[1, 1] * row + level_from_cell[1, 2]
+            x, y = _place(level_from_cell, column, row)
             v, u, depth_m = _pixel(projection, is_ground.shape, x, y, 0.0)
-            is_seen = depth_m < np.inf and is_ground[v, u]
-            if not is_seen and free_at[row, column] == NEVER:
-                continue
-            range_m, at = math.sqrt(x * x + y * y), _bearing(x, y)
-            # The foot of a plain thing looks like ground, so the camera must also see through the air just above.
-            v, u, depth_m = _pixel(projection, is_ground.shape, x, y, air_m)
-            if range_m >= limits_m[_EXPLAINED, at]:
-                free_at[row, column] = NEVER
-            elif is_seen and range_m < limits_m[_CLEAR, at] and measured_m[v, u] > depth_m:
-                free_at[row, column] = time_s
+            if depth_m < np.inf and is_ground[v, u] and math.sqrt(x * x + y * y) < clear_m[_bearing(x, y)]:
+                # The foot of a plain thing looks like ground, so the camera must also see through the air just above.
+                v, u, depth_m = _pixel(projection, is_ground.shape, x, y, air_m)
+                if measured_m[v, u] > depth_m:
+                    free_at[row, column] = time_s
+
+
+@kernel(filled(2, float64), given(2, float64), given(1, float64))
+def _withdraw_beyond(free_at: np.ndarray, level_from_cell: np.ndarray, limits_m: np.ndarray) -> None:
+    for row in range(free_at.shape[0]):
+        for column in range(free_at.shape[1]):
+            if free_at[row, column] != NEVER:
+                x, y = _place(level_from_cell, column, row)
+                if math.sqrt(x * x + y * y) >= limits_m[_bearing(x, y)]:
+                    free_at[row, column] = NEVER
 
 
 @kernel(given(2, float64), _PROJECTION, given(2), filled(1, boolean))

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from fov_extrapolation_ros.geometry.ground import Ground
+from fov_extrapolation_ros.inputs.transforms import stamp_ns
 from fov_extrapolation_ros.memory.keyframes import Keyframe, Snapshot
 from fov_extrapolation_ros.messages.builder import Builder
 from fov_extrapolation_ros.messages.objects import object_message, read_tracks, sprite_message, xyz_message, xyz_of
@@ -42,7 +43,7 @@ def percept_message(build: Builder, header: Any, percept: Percept, snapshot: Sna
         is_lost=bool(percept.is_lost),
         fault=percept.fault,
         scale_source=percept.scale_source,
-        evidence=build.image(header, evidence, "mono8"),
+        evidence=build.image(build.header(percept.depth_time_ns, header.frame_id), evidence, "mono8"),
         down=xyz_message(build, "Vector3", ground.down),
         ground_height=float(ground.height_m),
         ground_is_seen=bool(ground.is_seen),
@@ -64,6 +65,7 @@ def read_percept(reader: SceneReader, message: Any) -> Percept:
         is_lost=message.is_lost,
         fault=message.fault,
         scale_source=message.scale_source,
+        depth_time_ns=stamp_ns(message.evidence),
         evidence=reader.unpack(message.evidence) if message.evidence.height > 1 else None,
         ground=Ground(down, message.ground_height, message.ground_is_seen) if down.any() else None,
         tracks=tuple(read_tracks(message.tracks, message.sprites, reader.unpack)),

@@ -42,7 +42,7 @@ def scan_message(build: Builder, around: Surroundings) -> Any:
         time_increment=0.0,
         scan_time=0.0,
         range_min=0.0,
-        range_max=around.span_m[1],
+        range_max=around.scan_range_m,
         ranges=around.ranges_m,
         intensities=np.zeros(0, np.float32),
     )

@@ -8,7 +8,10 @@ from fov_extrapolation_ros.geometry.ground import Ground
 from fov_extrapolation_ros.memory.scene import Observation, Scene
 from fov_extrapolation_ros.memory.tracks import Track
 
-SURVEY_PERIOD_S = 0.085  # depth is worked out anew no more often than this
+NO_SCALE = (
+    "the scale is not known, so depth and the grid are unknown: "
+    "drive a little with odometry, or publish the camera's mount on TF, or set `camera_height`"
+)
 
 
 @dataclass(frozen=True)
@@ -25,11 +28,16 @@ class Percept:
     is_lost: bool = False  # the pose is a guess, so nothing remembered can be placed
     fault: str = ""  # of the camera or the odometry, in a sentence
     scale_source: str = "nothing"  # "odometry", "camera height" or "network"
-    error_factor: float = 1.0  # by which the self-check has raised the depth's error
+    depth_time_ns: int = 0  # of the frame whose depth was worked out, and warped to this one; 0 for this frame
     evidence: np.ndarray | None = None  # uint8 `Support` of each depth, on the working grid
     ground: Ground | None = None
     pose_covariance: np.ndarray = field(default_factory=lambda: np.zeros((6, 6)))
     twist_covariance: np.ndarray = field(default_factory=lambda: np.zeros((6, 6)))
+
+    @property
+    def warnings(self) -> list[str]:
+        """For the diagnostics, and for `run`."""
+        return [each for each in (self.fault, NO_SCALE if self.scale_source == "nothing" else "") if each]
 
     @property
     def turn_variance(self) -> float:

@@ -24,13 +24,15 @@ from fov_extrapolation_ros.inputs.frames import Frame
 from fov_extrapolation_ros.memory.scene import Observation, working
 from fov_extrapolation_ros.perception import covariance
 from fov_extrapolation_ros.perception.health import Fault, Patience, PictureCheck
-from fov_extrapolation_ros.perception.motion import to_grey
+from fov_extrapolation_ros.perception.motion import loose_prior, odometry_prior, to_grey
 from fov_extrapolation_ros.perception.odometer import Odometer, Step
-from fov_extrapolation_ros.perception.percept import SURVEY_PERIOD_S, Percept
+from fov_extrapolation_ros.perception.percept import Percept
+from fov_extrapolation_ros.perception.scale import KNOWN_SCALE_ERROR
 from fov_extrapolation_ros.perception.survey import Survey
 from fov_extrapolation_ros.perception.surveyor import Surveyor
 from fov_extrapolation_ros.settings import Settings
 
+_SURVEY_PERIOD_S = 0.085  # depth is worked out anew no more often than this
 _KEYFRAME_BASELINE = 0.03  # as a share of the near depth
 _KEYFRAME_TURN = 0.15  # as a share of the field of view
 
@@ -115,7 +117,7 @@ class Perception:
         baseline = distance_m(step.camera_from_keyframe) / self._survey.near_depth_m / _KEYFRAME_BASELINE
         turn = angle_rad(step.camera_from_keyframe) / frame.camera.least_field_rad / _KEYFRAME_TURN
         is_urgent = turn > 1.5 or len(step.corners) <= 0.4 * len(self._odometer.corners)
-        if not is_urgent and frame.time_ns - self._survey.time_ns < SURVEY_PERIOD_S * 1e9:
+        if not is_urgent and frame.time_ns - self._survey.time_ns < _SURVEY_PERIOD_S * 1e9:
             return self._percept(frame, self._survey.seen_from(pose), step, uncertainty, last)
         is_keyframe = is_urgent or max(baseline, turn) > 1
         triangulates = is_keyframe and baseline > 0.1
@@ -167,7 +169,7 @@ class Perception:
             fault=step.fault.value,
             scale_error=survey.scale_error,
             scale_source=survey.scale_source,
-            error_factor=self._surveyor.check.factor,
+            depth_time_ns=survey.time_ns,
             tracks=self._surveyor.tracker.tracks,
             evidence=survey.evidence,
             ground=survey.ground,

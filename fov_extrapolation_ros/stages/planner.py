@@ -1,22 +1,27 @@
 """The planner's stage: obstacles and free space all round the robot, from observed depth alone."""
 
-import math
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fov_extrapolation_ros.geometry.ground import Ground, edge_rays
+from fov_extrapolation_ros.geometry.ground import Ground, rays_of
 from fov_extrapolation_ros.geometry.poses import flattened, invert, rigid
 from fov_extrapolation_ros.mapping.camera_map import CameraMap
-from fov_extrapolation_ros.mapping.grid import UNKNOWN, Grid, footprint, ranges_m
+from fov_extrapolation_ros.mapping.grid import FREE, UNKNOWN, Grid, footprint, ranges_m
 from fov_extrapolation_ros.mapping.points import Points
 from fov_extrapolation_ros.mapping.scan import reach_m
 from fov_extrapolation_ros.memory.scene import Observation, working
 from fov_extrapolation_ros.memory.tracks import Track
 from fov_extrapolation_ros.perception.percept import Percept
 from fov_extrapolation_ros.settings import Settings
+from fov_extrapolation_ros.stages.recovery import on_error
 
 _IDS_PER_CAMERA = 2**24
+NO_FREE_SPACE = "there is no free space in the grid"
+_NO_GROUND = "no ground has been measured yet"
+_TOO_FAR = (
+    "the camera sees no ground near enough to be free: tilt it down, or raise `map_size` and `obstacle_min_height`"
+)
 
 
 @dataclass(frozen=True)
@@ -31,8 +36,12 @@ class Surroundings:
     points: Points  # one for each occupied cell, in the cloud's frame
     scan_frame: str
     grid_from_scan: np.ndarray  # whose origin is the grid's corner
-    span_m: tuple[float, float]  # the ranges between which the camera can find ground to be free
-    warning: str  # why the camera adds nothing to the map, if it does not
+    scan_range_m: float
+    warnings: tuple[str, ...]  # why the camera adds nothing to the map, if it does not; causes come before effects
+
+    @property
+    def warning(self) -> str:
+        return next(iter(self.warnings), "")
 
     @property
     def obstacles(self) -> np.ndarray:
@@ -40,7 +49,7 @@ class Surroundings:
 
     @property
     def ranges_m(self) -> np.ndarray:
-        return ranges_m(self.grid, self.cell_m, self.grid_from_scan, self.span_m)
+        return ranges_m(self.grid, self.cell_m, self.grid_from_scan, self.scan_range_m)
 
     def withdrawn(self) -> "Surroundings":
         return replace(self, grid=np.full_like(self.grid, UNKNOWN), points=Points.none(), tracks=())
@@ -64,23 +73,31 @@ class PlannerStage:
 
     def __call__(self, percept: Percept, camera: str = "") -> Surroundings:
         """`camera` is any name that tells the robot's cameras apart."""
+        with on_error(self._cameras.clear):
+            return self._mapped(percept, camera)
+
+    def _mapped(self, percept: Percept, camera: str) -> Surroundings:
         own, seen, settings = self._cameras.get(camera), percept.observation, self._settings
         if own is None or not own.continues_with(percept):
             own = self._cameras[camera] = CameraMap(settings, percept)
-        own.update(percept)
+        others = [each for each in self._cameras.values() if each is not own and self._is_comparable(each, seen)]
+        if scan := own.update(percept):
+            for other in (each for each in others if each.world_from_level is not None):
+                other.map.withdraw_unexplained(scan, invert(_fixed_from_map(other)) @ _fixed_from_level(own))
 
         cells, pose = round(settings.map_size / settings.cell_size), seen.pose
         corner = _placed(seen)[:3, 3] - [0, 0, percept.ground.height_m if percept.ground else 0]
         corner[:2] = (np.floor(corner[:2] / settings.cell_size) - cells // 2) * settings.cell_size
         grid, grid_from_fixed, tracks = Grid(cells, settings.cell_size), rigid(np.eye(3), -corner), []
         for name, each in self._cameras.items():
-            if each is own or self._is_comparable(each.percept.observation, seen):
+            if each is own or each in others:
                 first_id = _IDS_PER_CAMERA * self._numbers.setdefault(name, len(self._numbers))
                 laid = self._lay(each, grid, grid_from_fixed, seen.time_ns)
                 tracks += [replace(track, id=first_id + track.id, position=track.position + corner) for track in laid]
         values, points = grid.finished()
 
-        end_m = 0.9 * min(settings.map_size / 2, reach_m(working(seen.camera), settings))
+        farthest_m = min(settings.map_size / 2, reach_m(working(seen.camera), settings))
+        warnings = *percept.warnings, _ground_warning(percept, farthest_m), "" if FREE in values else NO_FREE_SPACE
         grid_from_camera = _level_placement(own, grid_from_fixed)
         if pose and pose.mount_is_known and pose.base_frame != seen.frame_id:
             cloud_frame = scan_frame = pose.base_frame
@@ -99,12 +116,13 @@ class PlannerStage:
             points=points.moved(cloud_from_camera @ invert(grid_from_camera)),
             scan_frame=scan_frame,
             grid_from_scan=grid_from_camera @ invert(scan_from_camera),
-            span_m=(_blind_m(percept) + float(np.linalg.norm(scan_from_camera[:2, 3])), end_m),
-            warning=_warning(percept),
+            scan_range_m=0.9 * farthest_m,
+            warnings=tuple(filter(None, warnings)),
         )
 
-    def _is_comparable(self, other: Observation, seen: Observation) -> bool:
+    def _is_comparable(self, camera: CameraMap, seen: Observation) -> bool:
         """Only the robot's odometry relates two cameras."""
+        other = camera.percept.observation
         is_fresh = abs(other.time_ns - seen.time_ns) < self._settings.map_timeout * 1e9
         return bool(is_fresh and other.pose and seen.pose and other.pose.odom_frame == seen.pose.odom_frame)
 
@@ -138,16 +156,21 @@ def _level_placement(camera: CameraMap, grid_from_fixed: np.ndarray) -> np.ndarr
     return np.asarray(flattened(grid_from_fixed @ _placed(seen) @ invert(on_ground)) @ on_ground)
 
 
-def _blind_m(percept: Percept) -> float:
-    if percept.ground is None:
-        return 0.0
-    rays = edge_rays(working(percept.observation.camera))
-    # The ground comes into view last at the corners of the picture's lower edge.
-    descent = float(np.sort((percept.ground.down @ rays / np.linalg.norm(rays, axis=0))[::2])[-2])
-    return 1.15 * percept.ground.height_m * math.sqrt(1 - descent**2) / max(descent, 0.05)
+def _fixed_from_level(camera: CameraMap) -> np.ndarray:
+    seen = camera.percept.observation
+    return flattened(_placed(seen) @ invert(seen.world_from_camera) @ camera.world_from_level)
 
 
-def _warning(percept: Percept) -> str:
-    if percept.scale_source == "nothing":
-        return percept.fault or "the scale is not known, so the grid stays unknown"
-    return percept.fault or ("" if percept.ground and percept.ground.is_seen else "no ground has been measured yet")
+def _fixed_from_map(camera: CameraMap) -> np.ndarray:
+    return np.asarray(_fixed_from_level(camera) @ invert(camera.map_from_level))
+
+
+def _ground_warning(percept: Percept, farthest_m: float) -> str:
+    ground = percept.ground
+    if ground is None:
+        return _NO_GROUND
+    rays = rays_of(working(percept.observation.camera))[:, ::-8, ::-8].reshape(3, -1)
+    steepest = (ground.down @ rays / np.linalg.norm(rays, axis=0)).max()
+    if percept.scale_source != "nothing" and steepest < ground.height_m / np.hypot(ground.height_m, farthest_m):
+        return _TOO_FAR
+    return "" if ground.is_seen else _NO_GROUND
