@@ -16,8 +16,10 @@ from fov_extrapolation_ros.geometry.poses import (
     BODY_FROM_OPTICAL,
     angle_rad,
     distance_m,
+    flattened,
     from_rotation_vector,
     invert,
+    rigid,
     to_rotation_vector,
 )
 from fov_extrapolation_ros.inputs.frames import Frame
@@ -50,8 +52,14 @@ class Perception:
         self.reset()
 
     def reset(self) -> None:
-        self._last: Percept | None = None
+        """Forgets everything, so that the pose starts anew."""
+        self._placed: Percept | None = None  # the frame from which the pose goes on
         self._check = PictureCheck()
+        self.restart()
+
+    def restart(self) -> None:
+        """Forgets the scene, and keeps the pose."""
+        self._last: Percept | None = None
 
     def __call__(self, frame: Frame) -> Percept:
         grid = working(frame.camera)
@@ -63,25 +71,27 @@ class Perception:
         fault = self._check(frame, grey, last.typical_depth_m if last and last.scale_source != "nothing" else math.inf)
         percept = self._follow(last, frame, grey, fault) if last and self._continues(last, frame) else None
         self._last = percept or self._start(frame, grey, camera, fault)
+        if self._placed or self._last.is_usable:
+            self._placed = self._last
         return self._last
 
     def _continues(self, last: Percept, frame: Frame) -> bool:
-        before = last.observation
-        # Odometry that comes late cannot say how large a world was that was measured without it.
-        changes_unit = frame.pose is not None and before.pose is None and not self._surveyor.scale.is_known
         has_begun = last.is_usable or last.previous_scene is not None
-        return has_begun and frame.time_ns >= before.time_ns and frame.camera == before.camera and not changes_unit
+        return has_begun and frame.camera == last.observation.camera and _shares_world(last, frame)
 
     def _start(self, frame: Frame, grey: np.ndarray, camera: Camera, fault: Fault) -> Percept:
-        pose, step = self._first_pose(frame), Step(camera, np.eye(4), "nothing", 1e-8 * np.eye(6), fault=fault)
+        step, placed = Step(camera, np.eye(4), "nothing", 1e-8 * np.eye(6), fault=fault), self._placed
+        pose, uncertainty = self._first_pose(frame), step.covariance
+        if placed and _shares_world(placed, frame):
+            pose, uncertainty = _continued(placed, frame, pose)
         self._odometer, self._patience = Odometer(camera, frame.pose, frame.time_ns), Patience(frame.time_ns)
         self._since_ns, self._origin_m = frame.time_ns, pose[:3, 3]
         self._surveyor.reset()
         self._survey = self._surveyor(frame, self._picture, pose, step, triangulates=False)
-        self._keep(frame, grey, step, np.zeros((6, 6)))
-        if self._last is None or self._last.observation.camera != frame.camera:
+        self._keep(frame, grey, step, uncertainty)
+        if placed is None or placed.observation.camera != frame.camera:
             self._guess_motion(frame)  # it is needed when time is shortest, so it is compiled now
-        return self._percept(frame, self._survey.unknown() if fault else self._survey, step, step.covariance, None)
+        return self._percept(frame, self._survey.unknown() if fault else self._survey, step, uncertainty, None)
 
     def _first_pose(self, frame: Frame) -> np.ndarray:
         if frame.pose:
@@ -96,8 +106,8 @@ class Perception:
 
     def _follow(self, last: Percept, frame: Frame, grey: np.ndarray, fault: Fault) -> Percept | None:
         """None if nothing of the past holds any more."""
-        # A simulator repeats its picture while the robot stands, and the depth then is still the best there is.
-        waits = fault is Fault.FROZEN and not _has_moved(frame, last)
+        # Without odometry the robot may be standing, and the depth then is still the best there is.
+        waits = fault is Fault.FROZEN and frame.pose is None
         picture = None if fault and not waits else grey
         step = self._odometer(picture, frame.pose, frame.time_ns, lambda: self._guess_motion(frame))
         step = replace(step, fault=fault or step.fault)
@@ -178,6 +188,19 @@ class Perception:
         )
 
 
-def _has_moved(frame: Frame, last: Percept) -> bool:
-    step = frame.pose.from_earlier(last.observation.pose) if frame.pose else None
-    return step is not None and distance_m(step) + angle_rad(step) > 1e-4
+def _shares_world(earlier: Percept, frame: Frame) -> bool:
+    """Not after a jump back in time. Nor can odometry that comes late say how large a world without scale was."""
+    before = earlier.observation
+    changes_unit = frame.pose is not None and before.pose is None and earlier.scale_error >= KNOWN_SCALE_ERROR
+    return frame.time_ns >= before.time_ns and not changes_unit
+
+
+def _continued(earlier: Percept, frame: Frame, upright: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The pose and its covariance across a gap that no pictures bridge. The tilt is `upright`'s, as at any start."""
+    start = earlier.observation.world_from_camera
+    measured = frame.pose.from_earlier(earlier.observation.pose) if frame.pose else None
+    prior = loose_prior(np.eye(4), earlier.typical_depth_m) if measured is None else odometry_prior(measured)
+    carried = start @ invert(prior.after_from_before)
+    pose = rigid((flattened(carried @ invert(upright)) @ upright)[:3, :3], carried[:3, 3])
+    own = covariance.of_step(prior.after_from_before, np.linalg.inv(prior.information()), 0.0)
+    return pose, covariance.propagated(earlier.pose_covariance, own, pose, pose[:3, 3] - start[:3, 3])

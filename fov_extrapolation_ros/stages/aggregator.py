@@ -18,6 +18,7 @@ from fov_extrapolation_ros.rendering.synthesis import Synthesiser
 from fov_extrapolation_ros.rendering.uncertainty import Calibration, Qualified, qualified
 from fov_extrapolation_ros.rendering.wide import Strips, WideRenderer, WideView
 from fov_extrapolation_ros.settings import Settings
+from fov_extrapolation_ros.stages.recovery import on_error
 
 
 @dataclass(frozen=True)
@@ -40,16 +41,23 @@ class Views(WideView):
 class AggregatorStage:
     def __init__(self, settings: Settings) -> None:
         self._settings, backend = settings, Backend(settings)
-        self.device, self._steps, synthesiser = backend.device, Steps.on(backend), None
-        if settings.networks and settings.wide_network:
-            synthesiser = Synthesiser.on(backend, backend.load(AggregatorNetwork))
-        self._wide = WideRenderer(self._steps, synthesiser)
-        self._period_s = 1 / settings.wide_network_rate if synthesiser else 0
+        self.device, self._steps = backend.device, Steps.on(backend)
+        has_network = settings.networks and settings.wide_network
+        self._synthesiser = Synthesiser.on(backend, backend.load(AggregatorNetwork)) if has_network else None
+        self._period_s = 1 / settings.wide_network_rate if has_network else 0
+        self._forget()
+
+    def _forget(self) -> None:
+        self._wide = WideRenderer(self._steps, self._synthesiser)
         self._last: Views | None = None
-        self.self_check, self._trajectory = SelfCheck(self.device), Trajectory(settings.look_ahead)
+        self.self_check, self._trajectory = SelfCheck(self.device), Trajectory(self._settings.look_ahead)
 
     @torch.inference_mode()
     def __call__(self, snapshot: Snapshot) -> Views:
+        with on_error(self._forget):
+            return self._rendered(snapshot)
+
+    def _rendered(self, snapshot: Snapshot) -> Views:
         if self._last and self._last.serves(snapshot, self._period_s):
             return self._views(snapshot, self._last.carried_to(snapshot))
         memory = Slots.of(snapshot, self._settings.max_keyframes)

@@ -22,6 +22,7 @@ from fov_extrapolation_ros.perception.perception import Perception
 from fov_extrapolation_ros.rendering.coordinates import Coordinates, coordinates_of
 from fov_extrapolation_ros.rendering.slots import Slots, Steps
 from fov_extrapolation_ros.settings import Settings
+from fov_extrapolation_ros.stages.recovery import on_error
 
 
 @dataclass(frozen=True)
@@ -106,9 +107,10 @@ class DepthPoseStage:
 
     @torch.inference_mode()
     def __call__(self, frame: Frame) -> DepthPose:
-        settings, percept = self._settings, self._perception(frame)
-        snapshot = snapshot_of(next(self._serials), frame, percept, self._memory.keyframes, settings.fov_scale)
-        snapshot = self._memory.update(snapshot)
+        with on_error(self._perception.restart):  # which clears the memory too
+            settings, percept = self._settings, self._perception(frame)
+            snapshot = snapshot_of(next(self._serials), frame, percept, self._memory.keyframes, settings.fov_scale)
+            snapshot = self._memory.update(snapshot)
         previous = self._previous if snapshot.keyframes else ()
         self._previous = (*previous[-1:], snapshot.present)
         return DepthPose(percept, snapshot, self._memory.keyframes, previous, settings.max_keyframes, self._steps)
