@@ -1,6 +1,7 @@
 """`run`: every frame of a recording through the stages, into a bag and a video."""
 
-from collections import deque
+import logging
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, nullcontext
 from pathlib import Path
@@ -29,17 +30,20 @@ from fov_extrapolation_ros.settings import Settings
 from fov_extrapolation_ros.viz.layout import VIDEO_TOPICS, compose
 from fov_extrapolation_ros.viz.video import VideoWriter, new_video
 
+_log = logging.getLogger(__name__)
+
 
 def run(
     recording: Recording, output: Path, settings: Settings, topics: list[str] | None = None, video: Path | None = None
 ) -> int:
-    """Returns the number of frames."""
+    """Returns the number of frames. It ends by logging what the nodes' diagnostics would have warned of."""
     written = with_camera_infos(topics or DEFAULT_TOPICS)
     needed = dict.fromkeys([*written, *(VIDEO_TOPICS if video else ())])
     prepare = Preparation(settings)
     maker, answered = OutputMaker(BagBuilder(), settings.world_frame), 0
     waiting: deque[tuple[RawFrame, Frame]] = deque()  # what belongs to the frames that the stages are working on
     robot_links = RobotLinks(maker.build, with_guesses=True)
+    warned: Counter[str] = Counter()  # frames, by warning
 
     def prepared(raw: RawFrame) -> tuple[RawFrame, Frame, Frame]:
         whole = prepare.uncropped(raw)
@@ -50,9 +54,12 @@ def run(
             waiting.append((raw, whole))
             yield frame
 
-    def messages_of(stage: str, result: Any) -> dict[str, list[Any]]:
+    def read(stage: str, result: Any) -> tuple[dict[str, list[Any]], Iterable[str]]:
+        """The messages by topic, and the warnings."""
         made = {topic: maker(topic, result) for topic in needed if OUTPUTS[topic].stage == stage}
-        return made | ({"/tf": maker.links(result)} if stage == "depth_pose" and not topics else {})
+        if stage == "depth_pose":
+            return made | ({} if topics else {"/tf": maker.links(result)}), result.percept.warnings
+        return made, result.warnings if stage == "planner" else ()
 
     share_cores(len(THREADS))
     with (
@@ -64,10 +71,11 @@ def run(
         ExitStack() as stream,
     ):
         pipeline = Pipeline(settings, {OUTPUTS[topic].stage for topic in needed})
-        answers = pipeline.map(messages_of, fed(with_progress(frames, recording.length)))
+        answers = pipeline.map(read, fed(with_progress(frames, recording.length)))
         for by_stage in stream.enter_context(closing(answers)):
             raw, whole = waiting.popleft()
-            made = {topic: each for own in by_stage.values() for topic, each in own.items()}
+            made = {topic: each for own, _ in by_stage.values() for topic, each in own.items()}
+            warned.update(dict.fromkeys((each for _, own in by_stage.values() for each in own), 1))
             messages = [(f"{NAMESPACE}/{topic}", message) for topic in written for message in made[topic]]
             if not topics:
                 messages += robot_links(raw)
@@ -77,6 +85,8 @@ def run(
                 shown = {topic: made[topic][0] for topic in VIDEO_TOPICS}
                 to_video(_draw, writer, shown, whole.bgr if settings.crop < 1 else None, raw.time_ns)
             answered += 1
+    for warning, frames_warned in warned.most_common():
+        _log.warning("in %d of %d frames, %s", frames_warned, answered, warning)
     return answered
 
 

@@ -15,11 +15,6 @@ from fov_extrapolation_ros.nodes.stage_node import StageNode
 from fov_extrapolation_ros.perception.percept import Percept
 from fov_extrapolation_ros.stages.depth_pose import DepthPose, DepthPoseStage
 
-_NO_SCALE = (
-    "the scale is not known, so depth is unknown: "
-    "drive a little with odometry, or publish the camera's mount on TF, or set `camera_height`"
-)
-
 
 class DepthPoseNode(StageNode):
     def __init__(self, **options: Any) -> None:
@@ -66,9 +61,8 @@ class DepthPoseNode(StageNode):
             self.get_logger().info(f"pose source: {self._poses.description}", throttle_duration_sec=2.0)
 
     def warning(self) -> str:
-        percept = self._latest
-        own = (percept.fault or (_NO_SCALE if percept.scale_source == "nothing" else "")) if percept else ""
-        return "; ".join(filter(None, [own, super().warning()]))
+        own = self._latest.warnings if self._latest else []
+        return "; ".join(filter(None, [*own, super().warning()]))
 
     def facts(self) -> dict[str, object]:
         percept = self._latest
