@@ -20,6 +20,7 @@ setup(
     ],
     install_requires=[
         "av>=14.1",
+        "coverage>=7.6.1",  # Numba imports it if it is there, and fails on the older one that colcon brings on Ubuntu
         "lz4",
         "mcap>=1.1",
         "numba>=0.60",
@@ -28,7 +29,8 @@ setup(
         "onnxruntime>=1.18",
         # OpenCV 5 renumbers the pixel types, which ROS's cv_bridge has compiled in.
         "opencv-python-headless>=4.9,<5",
-        "pillow>=9",
+        "pillow>=11.3",  # which reads AVIF
+        "pillow-heif>=1.0",
         "pyyaml>=5.4",
         "rosbags>=0.11",
         "rosbags-image>=0.10",
