@@ -83,7 +83,7 @@ class Pipeline:
     def map(self, use: Callable[[str, Any], Used], frames: Iterable[Frame]) -> Generator[dict[str, Used], None, None]:
         """`apply`, with the stages side by side. The outputs that `use` reads are computed on their stage's thread."""
         frames = iter(frames)
-        # The first frame compiles every step, and a CUDA graph must be captured with no other work beside it.
+        # The first frame compiles most steps, so it runs alone. Others are compiled when their output is first read.
         yield from (self.apply(use, frame) for frame in islice(frames, 1))
         with ExitStack() as threads:
             work: Iterator[_Work] = map(_Work, frames)
