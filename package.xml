@@ -1,7 +1,7 @@
 <?xml version="1.0"?>
 <package format="3">
   <name>fov_extrapolation_ros</name>
-  <version>0.1.0</version>
+  <version>0.2.0</version>
   <description>Depth, a wide view with uncertainty, and a stereo view, from one narrow camera.</description>
   <maintainer email="maintainers@users.noreply.fovextrapolationros.example">The fov_extrapolation_ros maintainers</maintainer>
   <license>Apache-2.0</license>

@@ -7,7 +7,7 @@ NODES = ("depth_pose", "aggregator", "stereo_view", "planner", "camera", "pipeli
 
 setup(
     name=PACKAGE,
-    version="0.1.0",
+    version="0.2.0",
     description="Depth, a wide view with uncertainty, and a stereo view, from one narrow camera.",
     license="Apache-2.0",
     python_requires=">=3.10",

@@ -1,6 +1,7 @@
-"""scripts/setup, up to what it asks pip for. The pip here only prints that, and fails."""
+"""The packages, and scripts/setup up to what it asks pip for. The pip here only prints that, and fails."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -44,3 +45,10 @@ def test_a_missing_ros_package_is_named_before_anything_is_installed(tmp_path):
     (tmp_path / "fakes/sitecustomize.py").write_text("import sys; sys.modules['cv_bridge'] = None")
     assert "sudo apt install ros-humble-cv-bridge" in set_up(tmp_path, ROS_DISTRO="humble")
     assert not (tmp_path / ".venv-humble").exists()
+
+
+def test_the_packages_have_the_changelogs_newest_version():
+    version = re.search(r"^## (\d\S+)", (ROOT / "CHANGELOG.md").read_text(), re.MULTILINE)[1]
+    assert f'version="{version}"' in (ROOT / "setup.py").read_text()
+    for path in ("package.xml", "fov_extrapolation_msgs/package.xml"):
+        assert f"<version>{version}</version>" in (ROOT / path).read_text()
