@@ -146,3 +146,10 @@ def test_a_mistake_is_refused_by_name(tmp_path, text, cause):
     (tmp_path / "camera.yaml").write_text(text)
     with pytest.raises(InputError, match=cause):
         read_calibration(str(tmp_path / "camera.yaml"))
+
+
+@pytest.mark.parametrize(("name", "model"), [("plumb_bob", "plumb_bob"), ("fisheye", "equidistant")])
+def test_melodics_file_names_the_distortion_as_the_camera_model(tmp_path, name, model):
+    text = ROS.replace("distortion_model: plumb_bob", f"camera_model: {name}")
+    (tmp_path / "ost.yaml").write_text(text.replace("2e-05, 0]", "2e-05]") if name == "fisheye" else text)
+    assert_is_the_camera(tmp_path / "ost.yaml", model)

@@ -91,6 +91,22 @@ def test_a_transposed_k_is_refused_unless_a_setting_replaces_it(frames):
     assert prepared(info, frames[0].bgr, hfov=81).camera == SMALL.camera
 
 
+@pytest.mark.parametrize("factor", [4, 2, 0.5])
+def test_matrices_of_another_size_serve_that_size_and_no_other(frames, factor):
+    size = round(480 * factor), round(144 * factor)
+    info = replace(BUILD.camera_info(HEADER, SMALL.camera), width=size[0], height=size[1])
+    assert prepared(info, frames[0].bgr).camera == SMALL.camera
+    with pytest.raises(InputError, match=r"no image size that suits its centre .* about 479×14"):
+        prepared(info, cv2.resize(frames[0].bgr, size))
+
+
+def test_a_centre_far_to_one_side_is_kept_and_reported(frames, caplog):
+    caplog.set_level(logging.INFO, "fov_extrapolation_ros")
+    camera = replace(SMALL.camera, cx=60)
+    assert prepared(BUILD.camera_info(HEADER, camera), frames[0].bgr).camera == camera
+    assert "right only for a cropped image" in caplog.text
+
+
 def test_a_wavering_camera_is_held_and_a_zoom_is_followed(frames):
     prepare, camera = Preparation(Settings()), SMALL.camera
 

@@ -1,5 +1,6 @@
 """What a CameraInfo or a calibration file says about the pixels."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -13,6 +14,14 @@ from fov_extrapolation_ros.geometry.camera import Camera
 _FOREIGN_CENTRE_OFFSET = 0.05
 # Autofocus and drivers that recompute their CameraInfo change it by less than this from frame to frame.
 _FOCAL_WAVER, _WAVER_PX = 0.005, 1.0
+_OTHER_SIZE = 4 / 3  # a centre that is off by this factor along both sides belongs to another image size
+_FAR_OFF_CENTRE = 0.25  # of a side
+# Each lens model's names, without case and punctuation. RealSense's SDK projects with all its Brown-Conrady
+# models forwards, the inverse one too; they differ from OpenCV's only in terms of second order.
+_MODELS = {
+    "plumb_bob": "plumbbob|radtan|radialtangential|rationalpolynomial|none|(inverse|modified)?brownconrady",
+    "equidistant": "equidistant|equi|fisheye|kannalabrandt4?",
+}
 
 
 @dataclass(frozen=True)
@@ -57,6 +66,13 @@ class Calibration:
         return replace(self, rectified=change(self.rectified), lens=lens)
 
 
+def lens_model(name: str, coefficients: int) -> str:
+    """ROS's name for it, or empty if it is unknown."""
+    plain = re.sub(r"[\W_]", "", name.lower())
+    model = next((model for model, names in _MODELS.items() if re.fullmatch(names, plain)), "")
+    return "rational_polynomial" if model == "plumb_bob" and coefficients > 5 else model
+
+
 def _is_alike(a: Camera, b: Camera) -> bool:
     return (
         a.shape == b.shape
@@ -71,6 +87,21 @@ def _off_centre(camera: Camera) -> float:
 
 def interpret(width: int, height: int, k: Any, d: Any, r: Any, p: Any, model: str) -> Calibration | None:
     """None for an uncalibrated camera, whose matrices are zero."""
+    calibration = _as_given(width, height, k, d, r, p, lens_model(model, len(d)) or model)
+    if calibration is None or calibration.fault or not (width and height):
+        return calibration
+    camera = calibration.rectified
+    shares = np.array([camera.cx / width, camera.cy / height])
+    # A driver that changes its resolution may keep the old matrices. The size is then left to the image.
+    if (2 * shares > _OTHER_SIZE).all() or (2 * shares < 1 / _OTHER_SIZE).all():
+        return calibration.windowed(0, 0, 0, 0)
+    if np.abs(shares - 0.5).max() > _FAR_OFF_CENTRE:
+        centre = f"the centre ({camera.cx:.0f}, {camera.cy:.0f}) lies far from the middle of {width}×{height} pixels"
+        return replace(calibration, remark=f"{centre}, which is right only for a cropped image")
+    return calibration
+
+
+def _as_given(width: int, height: int, k: Any, d: Any, r: Any, p: Any, model: str) -> Calibration | None:
     matrices = np.reshape(k, (3, 3)), np.reshape(p, (3, 4))
     # Some drivers fill an unknown matrix with the identity.
     raw, rectified = (

@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 
 from fov_extrapolation_ros.errors import InputError
-from fov_extrapolation_ros.inputs.calibration import Calibration, interpret
+from fov_extrapolation_ros.inputs.calibration import Calibration, interpret, lens_model
 from fov_extrapolation_ros.yaml_files import parse_yaml, read_text
 
 # Each entry's spellings, compared without case, spaces and underscores.
@@ -28,10 +28,6 @@ _NAMES = {
     "projection_matrix": ("projectionmatrix", "projection", "p"),
     "roi": ("roi",),
 }  # fmt: skip
-_MODELS = {
-    "plumb_bob": ("plumbbob", "radtan", "radialtangential", "rationalpolynomial", "none"),
-    "equidistant": ("equidistant", "equi", "fisheye"),
-}
 _LIKE_DISTORTION = re.compile(r"dist(?!ance)|coef|radial|tangential|^(camera)?[kpd][1-6]$")
 _LARGEST_TANGENTIAL = 0.01
 _FORMATS = "give a file as ROS's camera_calibration, OpenCV, Kalibr or EuRoC write it"
@@ -126,7 +122,9 @@ def _numbers(entries: dict[str, Any], name: str, default: Any, *counts: int) -> 
 
 
 def _interpret(entries: dict[str, Any]) -> Calibration:
-    if _plain(entries.get("camera_model", "pinhole")) != "pinhole":
+    if lens_model(str(entries.get("camera_model", "")), 0):  # where Melodic names the distortion model
+        entries = {"distortion_model": entries["camera_model"]} | entries
+    elif _plain(entries.get("camera_model", "pinhole")) != "pinhole":
         raise ValueError(
             f"its camera model is `{entries['camera_model']}`: calibrate as pinhole, radtan or equidistant"
         )
@@ -155,16 +153,16 @@ def _interpret(entries: dict[str, Any]) -> Calibration:
 def _distortion_model(entries: dict[str, Any], d: np.ndarray) -> str:
     if "distortion_model" in entries:
         named = _plain(entries["distortion_model"])
-        model = next((model for model, words in _MODELS.items() if named in words), None)
-        if model is None and (d.any() or not len(d)) and named:
+        model = lens_model(named, len(d))
+        if not model and (d.any() or not len(d)) and named:
             raise ValueError(
                 f"its distortion model is `{entries['distortion_model']}`: calibrate as plumb_bob (radtan), "
                 "rational_polynomial or equidistant"
             )
     elif "fisheye_model" in entries:
-        model = "equidistant" if entries["fisheye_model"] else None
+        model = "equidistant" if entries["fisheye_model"] else ""
     elif len(d) == 4 and np.abs(d[2:]).max() > _LARGEST_TANGENTIAL:
         raise ValueError("its four coefficients may be a fisheye's: add `distortion_model`, equidistant or plumb_bob")
     else:
-        model = None
-    return "equidistant" if model == "equidistant" else "rational_polynomial" if len(d) > 5 else "plumb_bob"
+        model = ""
+    return model or lens_model("plumb_bob", len(d))

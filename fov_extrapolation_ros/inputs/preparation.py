@@ -19,7 +19,7 @@ from fov_extrapolation_ros.settings import Settings
 
 MIN_SIDE_PX = 32
 MAX_ASPECT = 8
-_CENTRE_TOLERANCE = 0.1  # of each side, for a calibration file that names no size
+_CENTRE_TOLERANCE = 0.1  # of each side, for a calibration that names no size
 _log = logging.getLogger(__name__)
 
 
@@ -62,7 +62,9 @@ class Preparation:
         if calibration.lens:
             choice = f"taking the image as rectified already: {why_not}"
             choice = choice if why_not else f"rectifying the image ({calibration.lens.model})"
-            self._decision = f"{choice}; the setting `rectify` overrides that"
+            self._decision = "; ".join(
+                filter(None, [calibration.remark, choice, "the setting `rectify` overrides that"])
+            )
         elif calibration.remark and steady != self._steady:
             self._decision = f"{calibration.remark}; the setting `calibration` overrides that"
         self._steady = steady
@@ -86,10 +88,11 @@ class Preparation:
         sizes += [(round(width / raw.pixel_aspect), height) for width, height in sizes]
         offsets = {size: max(abs(camera.cx / size[0] - 0.5), abs(camera.cy / size[1] - 0.5)) for size in sizes}
         size = min(sizes, key=offsets.__getitem__)
-        if self._from_file and offsets[size] > _CENTRE_TOLERANCE:
+        if offsets[size] > _CENTRE_TOLERANCE:
             raise InputError(
-                f"{self._settings.calibration} names no image size, and its centre ({camera.cx:.0f}, {camera.cy:.0f}) "
-                f"does not suit {width}×{height} pixels: add `image_width` and `image_height`"
+                f"{self._settings.calibration or 'the CameraInfo'} names no image size that suits its centre "
+                f"({camera.cx:.0f}, {camera.cy:.0f}), and the image has {width}×{height} pixels: give the width and "
+                f"height that were calibrated, about {2 * camera.cx:.0f}×{2 * camera.cy:.0f}, and any crop as `roi`"
             )
         return calibration.windowed(0, 0, *size)
 
