@@ -35,7 +35,10 @@ def _setting(name: str) -> Any:
 
 
 Source = Annotated[
-    str, Argument(metavar="INPUT", help="A bag, a KITTI or TUM folder, a video, images, or `synthetic[-room][:SEED]`.")
+    str,
+    Argument(
+        metavar="INPUT", help="A bag, a KITTI, TUM or EuRoC folder, a video, images, or `synthetic[-room][:SEED]`."
+    ),
 ]
 Output = Annotated[Path, Option(help="A new or empty folder.")]
 Config = Annotated[Path | None, Option(help="A ROS parameter file, such as config/pipeline.yaml.")]
@@ -48,6 +51,8 @@ Weights = Annotated[str | None, _setting("weights")]
 Device = Annotated[str | None, _setting("device")]
 Backend = Annotated[str | None, _setting("backend")]
 Topic = Annotated[str, Option(help="This topic of a bag, if it has several.")]
+Image = Annotated[str, Option(help="This topic of a bag, or this camera of a EuRoC folder, if it has several.")]
+Odom = Annotated[str, Option(help="This topic of a bag; for a video or a folder, a TUM or CSV file of poses.")]
 
 
 class ListOptions(TyperCommand):
@@ -77,9 +82,9 @@ def run(
     hfov: Hfov = None,
     mask: Mask = None,
     fps: Fps = None,
-    image: Topic = "",
+    image: Image = "",
     camera_info: Topic = "",
-    odom: Topic = "",
+    odom: Odom = "",
     weights: Weights = None,
     backend: Backend = None,
     device: Device = None,
@@ -134,9 +139,9 @@ def convert(
     calibration: Calibration = None,
     hfov: Hfov = None,
     fps: Fps = None,
-    image: Topic = "",
+    image: Image = "",
     camera_info: Topic = "",
-    odom: Topic = "",
+    odom: Odom = "",
 ) -> None:
     """Turn a KITTI drive, or any other input, into a ROS 2 bag with images, CameraInfo, odometry and TF."""
     settings = load_settings(None, calibration=calibration, hfov=hfov, fps=fps)
@@ -178,8 +183,8 @@ def train(
     recipe: Annotated[list[str] | None, Option("--set", help="NAME=VALUE of the recipe; see docs/training.md.")] = None,
     calibration: Calibration = None,
     hfov: Hfov = None,
-    image: Topic = "",
-    odom: Topic = "",
+    image: Image = "",
+    odom: Odom = "",
     device: Device = None,
 ) -> None:
     """Train one network, or adapt it to your camera. Several GPUs: torchrun -m fov_extrapolation_ros.cli train …"""
@@ -221,8 +226,8 @@ def evaluate(
     ] = None,
     calibration: Calibration = None,
     hfov: Hfov = None,
-    image: Topic = "",
-    odom: Topic = "",
+    image: Image = "",
+    odom: Odom = "",
     backend: Backend = None,
     device: Device = None,
     config: Config = None,

@@ -10,8 +10,6 @@ import yaml
 
 from fov_extrapolation_ros.errors import InputError
 
-_MAX_BYTES = 4 * 2**20
-
 
 class _Loader(yaml.SafeLoader):
     """Reads numbers as ROS does, takes OpenCV's tags, and refuses a repeated key, of which one would be lost."""
@@ -34,14 +32,14 @@ _Loader.add_implicit_resolver(
 _Loader.add_multi_constructor("tag:yaml.org,2002:opencv-", lambda loader, _, node: loader.construct_mapping(node, True))
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, max_mb: int = 4) -> str:
     try:
         with path.expanduser().open("rb") as file:
-            data = file.read(_MAX_BYTES + 1)
+            data = file.read(max_mb * 2**20 + 1)
     except OSError as error:
         raise InputError(f"cannot read {path} ({error.strerror}): check the path") from error
-    if len(data) > _MAX_BYTES:
-        raise InputError(f"{path} is larger than {_MAX_BYTES // 2**20} MB: check that it is the right file")
+    if len(data) > max_mb * 2**20:
+        raise InputError(f"{path} is larger than {max_mb} MB: check that it is the right file")
     return io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data), "replace").read()
 
 

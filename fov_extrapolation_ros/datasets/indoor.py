@@ -9,14 +9,14 @@ from scipy.spatial.transform import Rotation
 from fov_extrapolation_ros.datasets.clips import Clip, Sample
 from fov_extrapolation_ros.errors import InputError
 from fov_extrapolation_ros.geometry.camera import Camera
-from fov_extrapolation_ros.geometry.poses import BODY_FROM_OPTICAL, invert, rigid
+from fov_extrapolation_ros.geometry.poses import rigid
 from fov_extrapolation_ros.inputs.frames import RobotPose
 from fov_extrapolation_ros.inputs.image_file import read_image
-from fov_extrapolation_ros.inputs.transforms import PoseTrack
 from fov_extrapolation_ros.recordings.images import list_images
+from fov_extrapolation_ros.recordings.pose_file import read_poses
 from fov_extrapolation_ros.recordings.recording import PERIOD_NS, START_NS
+from fov_extrapolation_ros.recordings.trajectory import SAME_MOMENT_NS, Trajectory, camera_pose
 
-_SAME_MOMENT_NS = 20_000_000
 _TARTANAIR = Camera(640, 480, 320.0, 320.0, 319.5, 239.5)
 
 
@@ -62,23 +62,12 @@ def _camera(folder: Path, image: Path) -> Camera:
     return Camera(width, height, fx, fy, cx, cy)
 
 
-def _robot_pose(world_from_camera: np.ndarray) -> RobotPose:
-    """`base_link` is the camera, with a body's axes."""
-    return RobotPose("odom", "base_link", world_from_camera @ invert(BODY_FROM_OPTICAL), BODY_FROM_OPTICAL)
-
-
 def _poses(path: Path, stamps_ns: list[int]) -> list[RobotPose | None]:
-    rows = _stamped(path, "SECONDS tx ty tz qx qy qz qw")
-    poses: list[RobotPose | None] = []
-    for stamp_ns, after in zip(stamps_ns, np.searchsorted([each for each, _ in rows], stamps_ns), strict=True):
-        track = PoseTrack()
-        for pose_ns, text in rows[max(after - 1, 0) : after + 1]:
-            numbers = _numbers(text, path, "tx ty tz qx qy qz qw")
-            if numbers[3:].any() and abs(pose_ns - stamp_ns) <= 2 * PERIOD_NS:
-                track.add(pose_ns, rigid(Rotation.from_quat(numbers[3:]).as_matrix(), numbers[:3]))
-        pose = track.at(stamp_ns, _SAME_MOMENT_NS)
-        poses.append(None if pose is None else _robot_pose(pose))
-    return poses
+    if not _lines(path):
+        return [None] * len(stamps_ns)
+    file = read_poses(path)
+    trajectory = Trajectory(file.stamps_ns, file.poses)
+    return [trajectory.at(stamp_ns, 2 * PERIOD_NS) for stamp_ns in stamps_ns]
 
 
 def tum_clip(folder: Path) -> Clip:
@@ -93,7 +82,7 @@ def tum_clip(folder: Path) -> Clip:
     for (stamp_ns, name), pose in zip(images, _poses(folder / "groundtruth.txt", stamps_ns), strict=True):
         after = int(np.searchsorted(depth_stamps_ns, stamp_ns))
         near = [(abs(depth_ns - stamp_ns), file) for depth_ns, file in depths[max(after - 1, 0) : after + 1]]
-        depth = folder / min(near)[1] if near and min(near)[0] <= _SAME_MOMENT_NS else None
+        depth = folder / min(near)[1] if near and min(near)[0] <= SAME_MOMENT_NS else None
         samples.append(
             Sample(folder / name, camera, depth=depth, pose=pose, stamp_ns=stamp_ns + shift_ns, from_car=False)
         )
@@ -114,7 +103,7 @@ def tartanair_clip(folder: Path) -> Clip:
         if n < len(rows):
             numbers = _numbers(rows[n][1], path, "tx ty tz qx qy qz qw")
             ned = rigid(Rotation.from_quat(numbers[3:]).as_matrix(), numbers[:3])
-            pose = _robot_pose(upright @ ned @ ned_from_optical)
+            pose = camera_pose(upright @ ned @ ned_from_optical)
         known, stamp_ns = depth if depth.is_file() else None, START_NS + n * PERIOD_NS
         samples.append(Sample(image, _TARTANAIR, depth=known, pose=pose, stamp_ns=stamp_ns, from_car=False))
     return Clip(samples, is_video=True)

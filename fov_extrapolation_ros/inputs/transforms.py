@@ -11,7 +11,7 @@ from fov_extrapolation_ros.geometry.poses import interpolate, invert, rigid
 
 HISTORY_NS = 10 * 10**9
 LATE_NS = 35 * 10**7  # a stamp further behind is a jump back in time
-_LONGEST_GAP_NS = 2 * 10**9
+LONGEST_GAP_NS = 2 * 10**9
 _MAX_SAMPLES = 20_000
 
 
@@ -73,7 +73,7 @@ class PoseTrack:
         start, end = self.stamps[after - 1 : after + 1]
         if stamp == end:
             return self._poses[after]
-        if end - start > _LONGEST_GAP_NS:  # the source was silent, and anything may have happened
+        if end - start > LONGEST_GAP_NS:  # the source was silent, and anything may have happened
             near = [n for n in (after - 1, after) if abs(self.stamps[n] - stamp) <= reach_ns]
             return self._poses[near[0]] if near else None
         return interpolate(self._poses[after - 1], self._poses[after], (stamp - start) / (end - start))

@@ -7,7 +7,7 @@ from datetime import datetime
 import numpy as np
 
 _SECOND_NS = 10**9
-_EPOCH_NS = range(9 * 10**8 * _SECOND_NS, 2**31 * _SECOND_NS)  # from 1998 until a ROS stamp overflows
+EPOCH_NS = range(9 * 10**8 * _SECOND_NS, 2**31 * _SECOND_NS)  # from 1998 until a ROS stamp overflows
 _SHORTEST_PERIOD_NS = 2 * 10**6  # faster than any such camera: the last digits are then a counter
 _DATE = re.compile(
     r"(?<!\d)(\d{4})[-_]?(\d\d)[-_]?(\d\d)[-_T ]?(\d\d)[-_:.]?(\d\d)[-_:.]?(\d\d)(?:([-_.]?)(\d{1,9}))?(?!\d)"
@@ -27,7 +27,7 @@ def clock_times_ns(stems: list[str]) -> list[int] | None:
         candidates.append(_with_fractions([int(each[0]) for each in seconds], seconds))
     if ticks := _matches(_EPOCH_TICKS, stems):
         candidates += [[int(each[0]) * unit for each in ticks] for unit in (1, 10**3, 10**6)]
-    return next((times for times in candidates if all(each in _EPOCH_NS for each in times) and _period_ns(times)), None)
+    return next((times for times in candidates if all(each in EPOCH_NS for each in times) and _period_ns(times)), None)
 
 
 def elapsed_times_ns(stems: list[str]) -> list[int] | None:
@@ -41,7 +41,7 @@ def elapsed_times_ns(stems: list[str]) -> list[int] | None:
     elif ticks := _matches(_TICKS, stems):
         candidates += [[int(each[0]) * unit for each in ticks] for unit in (1, 10**3)]
     fitting = (times for times in candidates if 4 * 10**6 <= _period_ns(times) < 4 * _SECOND_NS)
-    return next((times for times in fitting if max(times) < _EPOCH_NS.stop - _SECOND_NS), None)
+    return next((times for times in fitting if max(times) < EPOCH_NS.stop - _SECOND_NS), None)
 
 
 def _matches(pattern: re.Pattern[str], stems: list[str]) -> list[tuple[str, ...]]:
@@ -62,7 +62,7 @@ def _with_fractions(seconds: list[int], matches: list[tuple[str, ...]]) -> list[
 
     def fraction_ns(whole: int, separator: str, digits: str) -> int:
         # `sec_nsec` is often printed without leading zeros. A float of Unix time never has nine decimals.
-        is_count = separator != "." or (width == 9 and whole * _SECOND_NS in _EPOCH_NS)
+        is_count = separator != "." or (width == 9 and whole * _SECOND_NS in EPOCH_NS)
         return int((digits.zfill(width) if is_count else digits).ljust(9, "0")[:9])
 
     return [whole * _SECOND_NS + fraction_ns(whole, *each[-2:]) for whole, each in zip(seconds, matches, strict=True)]

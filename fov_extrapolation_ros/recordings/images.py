@@ -10,11 +10,12 @@ import numpy as np
 
 from fov_extrapolation_ros.errors import InputError
 from fov_extrapolation_ros.inputs.bit_depth import BitDepth
+from fov_extrapolation_ros.inputs.calibration import Calibration
 from fov_extrapolation_ros.inputs.frames import DEFAULT_CAMERA_FRAME, RawFrame
 from fov_extrapolation_ros.inputs.image_file import FULL_DEPTH, SUFFIXES, read_image
 from fov_extrapolation_ros.recordings.file_times import clock_times_ns, elapsed_times_ns
 from fov_extrapolation_ros.recordings.losses import Losses
-from fov_extrapolation_ros.recordings.recording import START_NS, Recording, period_ns
+from fov_extrapolation_ros.recordings.recording import START_NS, Clock, Recording, period_ns
 
 _DEPTH_SAMPLES = 16
 _log = logging.getLogger(__name__)
@@ -34,8 +35,12 @@ def list_images(folder: Path) -> list[Path]:
 
 
 def open_images(files: list[Path], fps: float = 0.0) -> Recording:
-    timed, depth = sorted(zip(_stamps_ns(files, fps), files, strict=True)), _bit_depth(files)
-    losses = Losses("picture")
+    stamps_ns, clock = _stamps_ns(files, fps)
+    return open_timed_images(sorted(zip(stamps_ns, files, strict=True)), clock)
+
+
+def open_timed_images(timed: list[tuple[int, Path]], clock: Clock, calibration: Calibration | None = None) -> Recording:
+    depth, losses = _bit_depth([path for _, path in timed]), Losses("picture")
 
     def read() -> Iterator[RawFrame]:
         for stamp_ns, path in timed:
@@ -44,25 +49,25 @@ def open_images(files: list[Path], fps: float = 0.0) -> Recording:
             except InputError as error:
                 losses.add(str(error), path)
             else:
-                yield RawFrame(stamp_ns, DEFAULT_CAMERA_FRAME, depth.to_8_bits(pixels), None)
+                yield RawFrame(stamp_ns, DEFAULT_CAMERA_FRAME, depth.to_8_bits(pixels), calibration)
         losses.sum_up()
 
-    return Recording(len(files), read).without_bars()
+    return Recording(len(timed), read, clock, lambda: [stamp_ns for stamp_ns, _ in timed]).without_bars()
 
 
-def _stamps_ns(files: list[Path], fps: float) -> list[int]:
+def _stamps_ns(files: list[Path], fps: float) -> tuple[list[int], Clock]:
     stems = [path.stem for path in files]
     if times := clock_times_ns(stems):
         if fps:
             _log.info("the pictures are named by their time, so `fps` is not used")
-        return times
+        return times, Clock.NAMED
     times = elapsed_times_ns(stems)
     if times and not fps:
         seconds = (max(times) - min(times)) / 1e9
         _log.info("taking the pictures' names as times, %.3g s in all: `fps` overrides that", seconds)
-        return times if min(times) else [START_NS + each for each in times]
+        return (times, Clock.NAMED) if min(times) else ([START_NS + each for each in times], Clock.ELAPSED)
     places = np.argsort(np.argsort(times)) if times else range(len(files))  # 0.25 comes before 0.3
-    return [START_NS + round(int(n) * period_ns(fps)) for n in places]
+    return [START_NS + round(int(n) * period_ns(fps)) for n in places], Clock.ELAPSED if fps else Clock.ASSUMED
 
 
 def _bit_depth(files: list[Path]) -> BitDepth:

@@ -1,7 +1,8 @@
 """What every source becomes."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from enum import Enum, auto
 from itertools import chain, islice
 
 from fov_extrapolation_ros.inputs.frames import RawFrame
@@ -16,12 +17,22 @@ def period_ns(fps: float) -> float:
     return 1e9 / fps if fps else PERIOD_NS
 
 
+class Clock(Enum):
+    """Where the frames' stamps come from."""
+
+    NAMED = auto()  # the source names them, on a clock that other files may share
+    ELAPSED = auto()  # only the time since the first frame is known
+    ASSUMED = auto()  # nothing tells the frame rate
+
+
 @dataclass(frozen=True)
 class Recording:
     """A stream of frames that can be read again, and that holds only one in memory at a time."""
 
     length: int | None  # None when the source does not say
     read: Callable[[], Iterator[RawFrame]]
+    clock: Clock = Clock.NAMED
+    stamps_ns: Callable[[], list[int]] | None = None  # rising; of videos and folders of pictures
 
     def __iter__(self) -> Iterator[RawFrame]:
         return self.read()
@@ -37,4 +48,4 @@ class Recording:
                     bars.cut(raw)
             yield from map(bars.cut, chain(first, frames))
 
-        return Recording(self.length, read)
+        return replace(self, read=read)

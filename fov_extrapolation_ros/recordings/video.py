@@ -3,6 +3,8 @@
 import logging
 import math
 from collections.abc import Iterator
+from contextlib import suppress
+from fractions import Fraction
 from pathlib import Path
 
 import av
@@ -16,7 +18,7 @@ from fov_extrapolation_ros.inputs.frames import DEFAULT_CAMERA_FRAME, RawFrame
 from fov_extrapolation_ros.inputs.limits import refuse_huge
 from fov_extrapolation_ros.inputs.tone_mapping import needs_tone_mapping, tone_mapped
 from fov_extrapolation_ros.recordings.losses import Losses
-from fov_extrapolation_ros.recordings.recording import START_NS, Recording, period_ns
+from fov_extrapolation_ros.recordings.recording import START_NS, Clock, Recording, period_ns
 
 _MP4_SUFFIXES = (".mp4", ".mov", ".m4v")
 _GAP_IN_FRAMES = 3.5
@@ -25,7 +27,7 @@ _log = logging.getLogger(__name__)
 
 def open_video(path: Path, fps: float = 0.0) -> Recording:
     video = _Video(path, fps)
-    return Recording(video.length, video.frames).without_bars()
+    return Recording(video.length, video.frames, video.clock, video.stamps_ns).without_bars()
 
 
 def moving_picture(container: InputContainer) -> av.VideoStream:
@@ -45,6 +47,7 @@ class _Video:
             self._pixel_aspect = float(stream.sample_aspect_ratio or 1)
             refuse_huge(round(stream.width * max(1, self._pixel_aspect)), stream.height)
             self.length = stream.frames or None
+            self.clock = Clock.ASSUMED if stream.start_time is None and not fps else Clock.ELAPSED
 
     def _open(self) -> InputContainer:
         try:
@@ -68,13 +71,26 @@ class _Video:
             self._told.add(text)
             _log.warning("%s %s%s", self._path.name, text, detail)
 
+    def stamps_ns(self) -> list[int]:
+        times: list[Fraction | None] = []
+        with self._open() as container, suppress(av.FFmpegError):
+            for packet in container.demux(moving_picture(container)):
+                if packet.size and not packet.is_discard:
+                    times.append(None if packet.pts is None else packet.pts * packet.time_base)
+        if not times:
+            raise self._unreadable("it has no picture")
+        return sorted(START_NS + self._elapsed_ns(n, time) for n, time in enumerate(times))
+
+    def _elapsed_ns(self, index: int, time_s: float | Fraction | None) -> int:
+        return round(index * period_ns(self._fps) if time_s is None else time_s * 1e9)
+
     def frames(self) -> Iterator[RawFrame]:
         with self._open() as container:
             before_ns, step_ns, tags = None, math.inf, moving_picture(container).codec_context
             for n, picture in enumerate(self._decoded(container)):
                 if picture.pts is not None and self._fps:
                     self._warn("has its own frame times, so `fps` is not used")
-                elapsed_ns = round(n * period_ns(self._fps) if picture.pts is None else picture.time * 1e9)
+                elapsed_ns = self._elapsed_ns(n, None if picture.pts is None else picture.time)
                 # Some containers skip a damaged stretch without any error.
                 if before_ns is not None and elapsed_ns > before_ns:
                     if elapsed_ns - before_ns > _GAP_IN_FRAMES * step_ns:
