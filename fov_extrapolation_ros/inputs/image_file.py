@@ -44,7 +44,11 @@ def read_image(path: Path, flags: int | None = None) -> np.ndarray:
     pixels = cv2.imread(str(path), FULL_DEPTH if flags is None else flags)
     if pixels is None or pixels.dtype.kind != "u":
         raise DamagedMessageError(f"{path} is not a readable 8-bit or 16-bit image: replace or remove it")
-    return BitDepth().to_8_bits(pixels) if flags is None else pixels
+    if flags is not None:
+        return pixels
+    depth = BitDepth()
+    depth.preview([pixels])
+    return depth.to_8_bits(pixels)
 
 
 def _phone_photo(path: Path) -> np.ndarray:

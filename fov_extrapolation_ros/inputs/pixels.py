@@ -4,7 +4,8 @@ import io
 import re
 import struct
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from copy import copy
 from types import SimpleNamespace
 from typing import Any
@@ -16,10 +17,12 @@ from rosbags.image.image import ImageError, convert_color, to_cvtype
 
 from fov_extrapolation_ros.errors import DamagedMessageError
 from fov_extrapolation_ros.inputs import yuv
-from fov_extrapolation_ros.inputs.bit_depth import BitDepth, scaled
+from fov_extrapolation_ros.inputs.bit_depth import BitDepth
 from fov_extrapolation_ros.inputs.limits import checked_format, refuse_huge
+from fov_extrapolation_ros.inputs.video_packets import VideoPicture
 
 Unpack = Callable[[Any], np.ndarray | None]
+_Stored = tuple[np.ndarray, str, int]  # the pixels, their encoding, and their bits if that names fewer than it stores
 # These name a layout and no colour order. OpenCV's own order is what their publishers mean.
 _PLAIN = {"8uc1": "mono8", "8uc3": "bgr8", "8uc4": "bgra8", "16uc1": "mono16", "16uc3": "bgr16", "16uc4": "bgra16"}
 _ZSTD_HEADER = struct.Struct("<IIBII")  # height, width, is_bigendian, step, and the length of the encoding's name
@@ -43,37 +46,58 @@ class Decoder:
         self.is_guessing_depth = False  # a brighter image may yet show that the stream has more bits
 
     def __call__(self, message: Any) -> np.ndarray:
-        try:
-            if not hasattr(message, "format"):
-                return self._from_image(message, self._unpack)
-            if message.format == "zstd":
-                return self._from_image(_inflated(message), unpack_without_ros)
-            return self._to_bgr(*_decompressed(message, self._unpack))
-        except (ImageError, cv2.error, TypeError, ValueError, struct.error, zlib.error, zstandard.ZstdError) as error:
-            cause = " ".join(str(error).split())
-            raise DamagedMessageError(f"cannot read an image ({cause}): check the camera driver's encoding") from error
+        if isinstance(message, VideoPicture):
+            return message.bgr()
+        with _as_damage():
+            pixels, encoding, stated_bits = self._stored(message)
+            if pixels.itemsize == 2:
+                pixels, encoding = self._depth.to_8_bits(pixels, stated_bits), re.sub(r"a?16$", "8", encoding)
+                self.is_guessing_depth = not (stated_bits or self._depth.is_previewed)
+            return np.asarray(convert_color(pixels, encoding, "bgr8"))
 
-    def _from_image(self, message: Any, unpack: Unpack) -> np.ndarray:
-        refuse_huge(message.width, message.height)
-        encoding = message.encoding.lower()
-        if encoding in yuv.PLANAR:
-            return yuv.planar_to_bgr(message)
-        if encoding in yuv.PACKED:
-            return np.asarray(cv2.cvtColor(_unpacked(message, "8UC2", unpack), yuv.PACKED[encoding]))
-        if stated := re.fullmatch(r"(mono|rgba?|bgra?|bayer_[rgb]{4})(10|12|14)", encoding):
-            return self._to_bgr(_unpacked(message, f"{stated[1]}16", unpack), f"{stated[1]}16", int(stated[2]))
-        encoding = _PLAIN.get(encoding, encoding.upper() if encoding[:1].isdigit() else encoding)
-        return self._to_bgr(_unpacked(message, encoding, unpack), encoding)
+    def preview(self, messages: Iterable[Any]) -> None:
+        """Learns the bit depth from a recording, before it is played."""
 
-    def _to_bgr(self, pixels: np.ndarray, encoding: str, stated_bits: int = 0) -> np.ndarray:
+        def pictures() -> Iterator[np.ndarray]:
+            for message in messages:
+                with suppress(DamagedMessageError), _as_damage():
+                    yield self._stored(message)[0]
+
+        self._depth.preview(pictures())
+
+    def _stored(self, message: Any) -> _Stored:
+        if not hasattr(message, "format"):
+            pixels, encoding, stated_bits = _from_image(message, self._unpack)
+        elif message.format == "zstd":
+            pixels, encoding, stated_bits = _from_image(_inflated(message), unpack_without_ros)
+        else:
+            pixels, encoding, stated_bits = *_decompressed(message, self._unpack), 0
         if pixels.dtype.kind != "u" or pixels.itemsize > 2:
             raise ValueError(f"{encoding} is not a picture")
-        if pixels.itemsize == 2:
-            pixels = pixels[..., :3] if pixels.ndim == 3 else pixels  # alpha says nothing about the depth
-            pixels = scaled(pixels, stated_bits) if stated_bits else self._depth.to_8_bits(pixels)
-            encoding = re.sub(r"a?16$", "8", encoding)
-            self.is_guessing_depth = not stated_bits and self._depth.bits < 16
-        return np.asarray(convert_color(pixels, encoding, "bgr8"))
+        # Alpha says nothing about the bit depth.
+        return pixels[..., :3] if pixels.itemsize == 2 and pixels.ndim == 3 else pixels, encoding, stated_bits
+
+
+@contextmanager
+def _as_damage() -> Iterator[None]:
+    try:
+        yield
+    except (ImageError, cv2.error, TypeError, ValueError, struct.error, zlib.error, zstandard.ZstdError) as error:
+        cause = " ".join(str(error).split())
+        raise DamagedMessageError(f"cannot read an image ({cause}): check the camera driver's encoding") from error
+
+
+def _from_image(message: Any, unpack: Unpack) -> _Stored:
+    refuse_huge(message.width, message.height)
+    encoding = message.encoding.lower()
+    if encoding in yuv.PLANAR:
+        return yuv.planar_to_bgr(message), "bgr8", 0
+    if encoding in yuv.PACKED:
+        return cv2.cvtColor(_unpacked(message, "8UC2", unpack), yuv.PACKED[encoding]), "bgr8", 0
+    if stated := re.fullmatch(r"(mono|rgba?|bgra?|bayer_[rgb]{4})(10|12|14)", encoding):
+        return _unpacked(message, f"{stated[1]}16", unpack), f"{stated[1]}16", int(stated[2])
+    encoding = _PLAIN.get(encoding, encoding.upper() if encoding[:1].isdigit() else encoding)
+    return _unpacked(message, encoding, unpack), encoding, 0
 
 
 def _unpacked(message: Any, encoding: str, unpack: Callable[[Any], Any]) -> np.ndarray:

@@ -8,14 +8,16 @@ import numpy as np
 import yaml
 from rclpy.node import Node
 from rclpy.time import Time
-from tf2_ros import Buffer, TransformException, TransformListener
+from tf2_ros import Buffer, StaticTransformBroadcaster, TransformException, TransformListener
 
 from fov_extrapolation_ros.inputs.frames import RawFrame, frame_id_of
+from fov_extrapolation_ros.inputs.kitti_tf import missing_links
 from fov_extrapolation_ros.inputs.pose_source import PoseSource
 from fov_extrapolation_ros.inputs.topics import POSE_TYPES
 from fov_extrapolation_ros.inputs.transforms import matrix_of, stamp_ns
 from fov_extrapolation_ros.nodes import qos
 from fov_extrapolation_ros.nodes.camera_input import Arrival
+from fov_extrapolation_ros.nodes.conversion import RosBuilder
 from fov_extrapolation_ros.nodes.guarded_node import GuardedNode
 from fov_extrapolation_ros.nodes.subscriptions import MatchedSubscription
 from fov_extrapolation_ros.settings import Settings
@@ -62,6 +64,7 @@ class PoseInput:
         self._lock = Lock()
         self._answered = False
         self.transforms = LiveTransforms(node)
+        self._fixed_links, self._has_completed_tree = StaticTransformBroadcaster(node), False
         self._source = PoseSource(self.transforms, settings.odom_frame, settings.base_frame)
         self.odometry = MatchedSubscription(node, "odom", POSE_TYPES, self._on_odometry, qos.POSE_DEPTH)
 
@@ -85,6 +88,7 @@ class PoseInput:
     def has_pose_for(self, arrival: Arrival, waited_s: float) -> bool:
         """Also true when waiting would be in vain. The first image waits for a source, and its mount, to appear."""
         self.transforms.refresh(_REFRESH_S if self._answered else _FIRST_REFRESH_S)
+        self._complete_tree(arrival)
         if waited_s >= self._timeout_s:
             return True
         source, at = self._source, (arrival.time_ns, frame_id_of(arrival.image))
@@ -93,6 +97,13 @@ class PoseInput:
                 pose = source.at(*at)
                 return pose is not None and pose.mount_is_known and source.has_reached(*at)
             return source.has_reached(*at) or source.newest_ns(*at) is None
+
+    def _complete_tree(self, arrival: Arrival) -> None:
+        """The links are broadcast, since those who read our outputs need them too."""
+        links = missing_links(self.transforms.parents(), frame_id_of(arrival.image), arrival.projection())
+        if links and not self._has_completed_tree:
+            self._has_completed_tree = True
+            self._fixed_links.sendTransform([RosBuilder().link(arrival.time_ns, *each) for each in links])
 
     def located(self, raw: RawFrame) -> RawFrame:
         with self._lock:

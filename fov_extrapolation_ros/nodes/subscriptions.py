@@ -8,9 +8,21 @@ from rclpy.impl.implementation_singleton import rclpy_implementation
 from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 
+from fov_extrapolation_ros.errors import InputError
+from fov_extrapolation_ros.inputs.topics import COMPRESSED_TYPE, IMAGE_TYPES, RAW_TYPE
 from fov_extrapolation_ros.messages.outputs import PICTURES
 from fov_extrapolation_ros.nodes.conversion import message_type
 from fov_extrapolation_ros.nodes.parameters import values_under
+
+_PACKET_DEPTH = 100  # a lost video packet spoils all pictures up to the next keyframe
+
+
+def _require(kind: str, topic: str) -> None:
+    try:
+        message_type(kind)
+    except ModuleNotFoundError as error:
+        package = kind.split("/")[0].replace("_", "-")
+        raise InputError(f"{topic} is a {kind}: install ros-$ROS_DISTRO-{package}, and start again") from error
 
 
 class MatchedSubscription:
@@ -21,7 +33,7 @@ class MatchedSubscription:
     ) -> None:
         self._node, self.kinds, self._callback, self._depth = node, kinds, callback, depth
         self._name, self.topic = topic, node.resolve_topic_name(topic)
-        likeliest = kinds[-1] if self.topic.endswith("/compressed") else kinds[0]
+        likeliest = COMPRESSED_TYPE if COMPRESSED_TYPE in kinds and self.topic.endswith("/compressed") else kinds[0]
         self._terms = (likeliest, ReliabilityPolicy.RELIABLE, DurabilityPolicy.VOLATILE)
         self._subscription: Any = self._subscribe()
 
@@ -31,7 +43,8 @@ class MatchedSubscription:
 
     def _subscribe(self) -> Any:
         kind, reliability, durability = self._terms
-        wanted = QoSProfile(depth=self._depth, reliability=reliability, durability=durability)
+        depth = _PACKET_DEPTH if kind in IMAGE_TYPES and kind != RAW_TYPE else self._depth
+        wanted = QoSProfile(depth=depth, reliability=reliability, durability=durability)
         for policy, value in values_under(self._node, f"qos_overrides.{self.topic}.subscription").items():
             choices = type(getattr(wanted, policy))
             setattr(wanted, policy, value if choices is int else choices[value.upper()])
@@ -41,6 +54,7 @@ class MatchedSubscription:
         offers = [each for each in self._node.get_publishers_info_by_topic(self.topic) if each.topic_type in self.kinds]
         if not offers:
             return
+        _require(offers[0].topic_type, self.topic)
         lossy = any(each.qos_profile.reliability == ReliabilityPolicy.BEST_EFFORT for each in offers)
         latched = all(each.qos_profile.durability == DurabilityPolicy.TRANSIENT_LOCAL for each in offers)
         terms = (

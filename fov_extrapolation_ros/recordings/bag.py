@@ -3,7 +3,6 @@
 import logging
 from collections import deque
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import astuple
 from itertools import islice
 from pathlib import Path
@@ -11,22 +10,22 @@ from typing import Any
 
 import numpy as np
 
-from fov_extrapolation_ros.errors import DamagedMessageError
+from fov_extrapolation_ros.errors import DamagedMessageError, InputError
 from fov_extrapolation_ros.inputs.calibration import Calibration, from_camera_info
 from fov_extrapolation_ros.inputs.frames import RawFrame, frame_id_of
+from fov_extrapolation_ros.inputs.kitti_tf import missing_links
 from fov_extrapolation_ros.inputs.pixels import Decoder
 from fov_extrapolation_ros.inputs.pose_source import PoseSource
 from fov_extrapolation_ros.inputs.timeline import Order, Timeline, time_of
 from fov_extrapolation_ros.inputs.transforms import TransformTree, stamp_ns
+from fov_extrapolation_ros.inputs.video_packets import NO_KEYFRAME, PacketDecoder
 from fov_extrapolation_ros.recordings.bag_files import Bag
 from fov_extrapolation_ros.recordings.bag_topics import Topics, find_tf, find_topics
-from fov_extrapolation_ros.recordings.kitti_bags import complete_tree
 from fov_extrapolation_ros.recordings.losses import Losses
 from fov_extrapolation_ros.recordings.recording import Recording
 from fov_extrapolation_ros.settings import Settings
 
 _MAX_WAITING_IMAGES = 64
-_DEPTH_LEAD_IN = 300  # images that are looked at for the bit depth, as the first may be dark
 _log = logging.getLogger(__name__)
 
 
@@ -46,7 +45,7 @@ class _Listener:
         self._poses = PoseSource(self._tree, settings.odom_frame, settings.base_frame)
         self._waiting: deque[tuple[int, Any, Calibration | None]] = deque()
         self._told: set[str] = set()
-        self._decode, self._has_looked_ahead = Decoder(), False
+        self._packets, self._decode = PacketDecoder(), Decoder()
         self._losses = Losses("message")
         self._projection = np.eye(3, 4)
 
@@ -63,7 +62,8 @@ class _Listener:
             while waiting and (now_ns - waiting[0][0] > self._timeout_ns or len(waiting) > _MAX_WAITING_IMAGES):
                 yield from self._answer()
             if topic == topics.image:
-                yield from self._file(now_ns, message, calibration)
+                for arrived_ns, image in self._images_in(message, now_ns):
+                    yield from self._file(arrived_ns, image, calibration)
             elif topic == topics.camera_info:
                 calibration = self._calibration(message) or calibration
             elif topic == topics.odom:
@@ -75,9 +75,20 @@ class _Listener:
                 time_of(waiting[0][1], waiting[0][0]), frame_id_of(waiting[0][1])
             ):
                 yield from self._answer()
+        for arrived_ns, image in self._packets.flush():
+            yield from self._file(arrived_ns, image, calibration)
         while waiting:
             yield from self._answer()
         self._losses.sum_up(self._poses.damaged)
+        if self._packets.awaits_keyframe:
+            raise InputError(f"the video on {topics.image} {NO_KEYFRAME}")
+
+    def _images_in(self, message: Any, arrived_ns: int) -> list[tuple[int, Any]]:
+        try:
+            return self._packets(message, arrived_ns)
+        except DamagedMessageError as error:
+            self._losses.add(str(error))
+            return []
 
     def _calibration(self, info: Any) -> Calibration | None:
         self._projection = np.reshape(info.p if hasattr(info, "p") else info.P, (3, 4))
@@ -101,7 +112,8 @@ class _Listener:
         except DamagedMessageError as error:
             self._losses.add(str(error))
             return
-        complete_tree(self._tree, frame_id_of(image), self._projection)
+        for link in missing_links(self._tree.parents(), frame_id_of(image), self._projection):
+            self._tree.fix(*link)
         yield self._poses.located(RawFrame(stamp_ns(image), frame_id_of(image), bgr, calibration, None, arrived_ns))
         if self._poses.description not in self._told:
             self._told.add(self._poses.description)
@@ -109,10 +121,7 @@ class _Listener:
 
     def _pixels(self, image: Any) -> np.ndarray:
         bgr = self._decode(image)
-        if not self._decode.is_guessing_depth or self._has_looked_ahead:
+        if not self._decode.is_guessing_depth:
             return bgr
-        self._has_looked_ahead = True
-        for _, _, later in islice(self._bag.messages([self._topics.image]), _DEPTH_LEAD_IN):
-            with suppress(DamagedMessageError):
-                self._decode(later)
+        self._decode.preview(later for _, _, later in self._bag.messages([self._topics.image]))
         return self._decode(image)

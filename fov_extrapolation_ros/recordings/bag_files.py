@@ -7,20 +7,22 @@ import weakref
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
-from functools import cache
 from pathlib import Path
 from typing import Any
 
 import zstandard
 from rosbags.highlevel import AnyReader
-from rosbags.typesys import Stores, get_types_from_msg, get_typestore
-from rosbags.typesys.store import Typestore
 
 from fov_extrapolation_ros.errors import InputError
-from fov_extrapolation_ros.recordings.bag_topics import TF_TYPES
+from fov_extrapolation_ros.recordings.foxglove import as_ros, ros_type
 from fov_extrapolation_ros.recordings.images import in_number_order
+from fov_extrapolation_ros.recordings.mcap_files import is_whole_mcap, mcap_index, mcap_records
 from fov_extrapolation_ros.recordings.salvage import salvaged
+from fov_extrapolation_ros.recordings.schemas import Schema, deserializer, standard_types, store_deserializer
 
+_Index = list[tuple[str, Schema, int]]  # each topic with its type and its number of messages
+# Topic, type, time of recording, data, and what turns the data into a message.
+_Records = Iterator[tuple[str, Schema, int, bytes, Callable[[bytes], Any]]]
 SUFFIXES = (".bag", ".bag.active", ".mcap", ".db3", ".mcap.zstd", ".db3.zstd")
 _LARGEST_MESSAGE = 2**29
 _log = logging.getLogger(__name__)
@@ -40,28 +42,35 @@ class Bag:
 
     def __init__(self, path: Path) -> None:
         files = bag_files(path)
-        self._is_ros1 = any(".bag" in each.suffixes[-2:] for each in files)
-        self._whole: dict[Path, bool] = {}
+        self._readers: dict[Path, Callable[[Path, Collection[str]], _Records]] = {}
         self.types, self.counts = {}, Counter()
         # Through its metadata a compressed bag would be unpacked again for every pass over it.
         is_compressed = any(each.suffix == ".zstd" for each in files)
-        if (path / "metadata.yaml").is_file() and not is_compressed and (index := _index(path)):
-            self._add(path, index)
+        if (path / "metadata.yaml").is_file() and not is_compressed and (index := _index(path, _rosbag_index)):
+            self._add(path, index, _rosbag_records)
         else:
             for part in map(self._unpacked, files):
-                self._add(part, _index(part))
+                self._add_file(part)
         if not self.counts.total():
             raise InputError(f"the bag {path} holds no readable message: check that it is a bag, and copied whole")
-        if cut := [part.name for part, is_whole in self._whole.items() if not is_whole]:
-            _log.warning("%s was cut off, as by a crash: using the messages that can be read", ", ".join(cut))
 
-    def _add(self, part: Path, index: list[tuple[str, str, int]] | None) -> None:
-        self._whole[part] = index is not None
-        if index is None:
+    def _add_file(self, part: Path) -> None:
+        if (index := _index(part, _rosbag_index)) is not None:
+            self._add(part, index, _rosbag_records)
+        elif (index := _index(part, mcap_index)) is not None:
+            self._add(part, index, _mcap_records)
+        else:
             index = [(*names, count) for names, count in Counter(each[:2] for each in salvaged(part)).items()]
-        for topic, kind, count in index:
+            self._add(part, index, _salvaged_records)
+            if not is_whole_mcap(part):
+                _log.warning("%s was cut off, as by a crash: using the messages that can be read", part.name)
+
+    def _add(self, part: Path, index: _Index, reader: Callable[[Path, Collection[str]], _Records]) -> None:
+        self._readers[part] = reader
+        for topic, (kind, encoding, _), count in index:
             if count:
-                self.types[_absolute(topic)] = kind
+                is_readable = encoding in ("cdr", "ros1") or (encoding == "protobuf" and ros_type(kind) != kind)
+                self.types[_absolute(topic)] = ros_type(kind) if is_readable else f"{kind} in {encoding}"
                 self.counts[_absolute(topic)] += count
 
     def _unpacked(self, file: Path) -> Path:
@@ -80,14 +89,14 @@ class Bag:
     ) -> Iterator[tuple[str, int, Any]]:
         if not any(self.counts[topic] for topic in topics):
             return
-        for part, is_whole in self._whole.items():
+        for part, reader in self._readers.items():
             try:
-                for topic, kind, time_ns, data, deserialize in self._records(part, is_whole, topics):
+                for topic, schema, time_ns, data, deserialize in reader(part, topics):
                     try:
                         # Only the metadata says that each message is compressed. No CDR message starts like this.
-                        if not self._is_ros1 and data[:4] == zstandard.FRAME_HEADER:
+                        if schema.encoding == "cdr" and data[:4] == zstandard.FRAME_HEADER:
                             data = zstandard.ZstdDecompressor().stream_reader(data).read(_LARGEST_MESSAGE)
-                        message = deserialize(data, kind)
+                        message = as_ros(schema.kind, deserialize(data))
                     except Exception as error:  # bad bytes surface as almost any error
                         on_damage(f"a message on {topic} is damaged ({error})")
                     else:
@@ -95,45 +104,45 @@ class Bag:
             except Exception as error:
                 _log.warning("%s is damaged (%s): using the messages before that place", part.name, error)
 
-    def _records(
-        self, part: Path, is_whole: bool, topics: Collection[str]
-    ) -> Iterator[tuple[str, str, int, bytes, Any]]:
-        if not is_whole:
-            store = _typestore(Stores.ROS1_NOETIC if self._is_ros1 else Stores.ROS2_JAZZY)
-            deserialize = store.deserialize_ros1 if self._is_ros1 else store.deserialize_cdr
-            yield from ((*record, deserialize) for record in salvaged(part) if _absolute(record[0]) in topics)
-            return
-        with _reader(part) as reader:
-            if wanted := [each for each in reader.connections if _absolute(each.topic) in topics]:
-                for connection, time_ns, data in reader.messages(wanted):
-                    yield connection.topic, connection.msgtype, time_ns, data, reader.deserialize
-
 
 def _absolute(topic: str) -> str:
     return f"/{topic.lstrip('/')}"
 
 
-@cache
-def _typestore(distribution: Stores) -> Typestore:
-    store = get_typestore(distribution)
-    for kind in TF_TYPES:
-        if kind not in store.types:
-            store.register(get_types_from_msg("geometry_msgs/TransformStamped[] transforms", kind))
-    return store
-
-
-@contextmanager
-def _reader(path: Path) -> Iterator[AnyReader]:
-    with AnyReader([path], default_typestore=_typestore(Stores.ROS2_JAZZY)) as reader:
-        yield reader
-
-
-def _index(path: Path) -> list[tuple[str, str, int]] | None:
-    """Each topic with its type and its number of messages, or None if the file has no index."""
+def _index(path: Path, read: Callable[[Path], _Index | None]) -> _Index | None:
+    """None if the file has none that `read` understands."""
     try:
-        with _reader(path) as reader:
-            return [(each.topic, each.msgtype, each.msgcount) for each in reader.connections]
+        return read(path)
     except PermissionError:
         raise
     except Exception:
         return None
+
+
+@contextmanager
+def _rosbag(path: Path) -> Iterator[tuple[AnyReader, dict[int, Schema]]]:
+    """With the type of each connection, by its id."""
+    with AnyReader([path], default_typestore=standard_types(is_ros1=False)) as reader:
+        yield reader, {each.id: Schema(each.msgtype, "cdr" if reader.is2 else "ros1") for each in reader.connections}
+
+
+def _rosbag_index(path: Path) -> _Index:
+    with _rosbag(path) as (reader, schemas):
+        return [(each.topic, schemas[each.id], each.msgcount) for each in reader.connections]
+
+
+def _rosbag_records(path: Path, topics: Collection[str]) -> _Records:
+    with _rosbag(path) as (reader, schemas):
+        if wanted := [each for each in reader.connections if _absolute(each.topic) in topics]:
+            for connection, time_ns, data in reader.messages(wanted):
+                schema = schemas[connection.id]
+                yield connection.topic, schema, time_ns, data, store_deserializer(reader.typestore, schema)
+
+
+def _mcap_records(path: Path, topics: Collection[str]) -> _Records:
+    names = [name for topic in topics for name in (topic, topic.lstrip("/"))]
+    return ((*record, deserializer(record[1])) for record in mcap_records(path, names))
+
+
+def _salvaged_records(path: Path, topics: Collection[str]) -> _Records:
+    return ((*record, deserializer(record[1])) for record in salvaged(path) if _absolute(record[0]) in topics)

@@ -10,14 +10,15 @@ from fov_extrapolation_ros.inputs.topics import (
     IMAGE_TYPES,
     INFO_TYPE,
     POSE_TYPES,
+    TF_TYPES,
     TRANSPORTS,
     info_topic_beside,
     without_transport,
 )
 
-TF_TYPES = ("tf2_msgs/msg/TFMessage", "tf/msg/tfMessage")
-_KITTI_LEFT = ("/kitti/camera_color_left/", "/kitti/camera_gray_left/")
-_DEPTH = re.compile(r"/(depth|depth_image|depth_registered|aligned_depth_to_\w+)(/[^/]+)?$")
+# The main camera of rigs whose names are fixed: KITTI's, and those of RealSense Viewer.
+_MAIN_CAMERAS = ("/kitti/camera_color_left/", "/kitti/camera_gray_left/", "/Color_0/", "/Infrared_1/", "/Fisheye_1/")
+_DEPTH = re.compile(r"/(depth|depth_image|depth_registered|aligned_depth_to_\w+)(/[^/]+)?$|/(Depth|Confidence)_\d+/")
 _log = logging.getLogger(__name__)
 
 
@@ -34,10 +35,14 @@ def find_topics(types: dict[str, str], asked: Topics, path: Path) -> Topics:
     """`types` gives each topic's type. Its names start with a slash."""
     images = _of_type(types, *IMAGE_TYPES)
     cameras = _cameras(images)
-    kitti = next(filter(None, ([each for each in cameras if each.startswith(left)] for left in _KITTI_LEFT)), None)
-    image = _choose("image", asked.image, images if asked.image else kitti or cameras, path)
+    main = next(filter(None, ([each for each in cameras if name in each] for name in _MAIN_CAMERAS)), None)
+    image = _choose("image", asked.image, images if asked.image else main or cameras, path)
     if not image:
-        raise InputError(f"{path} has no image topic, only {', '.join(types) or 'none'}: record the camera too")
+        listed = ", ".join(f"{topic} ({kind})" for topic, kind in types.items())
+        raise InputError(
+            f"{path} has no image topic, only {listed}: record the camera as ROS's Image, CompressedImage or "
+            "FFMPEGPacket, or as Foxglove's image or video in Protobuf or CDR"
+        )
     infos = _of_type(types, INFO_TYPE)
     if not asked.camera_info:
         infos = _infos_of(image, images, infos)

@@ -4,6 +4,7 @@ import logging
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -72,14 +73,14 @@ def _stamps_ns(files: list[Path], fps: float) -> tuple[list[int], Clock]:
 
 def _bit_depth(files: list[Path]) -> BitDepth:
     """From pictures all through the folder, as the first may be dark. Refuses a folder in which none is readable."""
-    depth, sample = BitDepth(), [*files[:: -(-len(files) // _DEPTH_SAMPLES)], files[-1]]
-    is_readable = False
-    for path in sample:
-        with suppress(InputError):
-            depth.learn(pixels := read_image(path, FULL_DEPTH))
-            is_readable = True
-            if pixels.itemsize == 1 or depth.bits == 16:
-                break
-    if not is_readable:
-        read_image(files[0])
+    pictures = _readable([*files[:: -(-len(files) // _DEPTH_SAMPLES)], files[-1]])
+    first = next(pictures, None)
+    depth = BitDepth()
+    depth.preview(chain([read_image(files[0], FULL_DEPTH) if first is None else first], pictures))
     return depth
+
+
+def _readable(files: list[Path]) -> Iterator[np.ndarray]:
+    for path in files:
+        with suppress(InputError):
+            yield read_image(path, FULL_DEPTH)

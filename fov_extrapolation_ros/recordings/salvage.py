@@ -14,7 +14,9 @@ import lz4.frame
 from mcap import records
 from mcap.stream_reader import StreamReader
 
-Record = tuple[str, str, int, bytes]  # topic, type, time of recording, data
+from fov_extrapolation_ros.recordings.mcap_files import Record, schema_of
+from fov_extrapolation_ros.recordings.schemas import Schema
+
 _LARGEST_RECORD = 2**30
 _log = logging.getLogger(__name__)
 
@@ -32,13 +34,13 @@ def salvaged(path: Path) -> Iterator[Record]:
 
 
 def _mcap_records(file: IO[bytes]) -> Iterator[Record]:
-    kinds: dict[int, str] = {}
-    channels: dict[int, tuple[str, str]] = {}
+    schemas: dict[int, records.Schema] = {}
+    channels: dict[int, tuple[str, Schema]] = {}
     for record in StreamReader(file, record_size_limit=_LARGEST_RECORD).records:
         if isinstance(record, records.Schema):
-            kinds[record.id] = record.name
+            schemas[record.id] = record
         elif isinstance(record, records.Channel):
-            channels[record.id] = record.topic, kinds[record.schema_id]
+            channels[record.id] = record.topic, schema_of(schemas.get(record.schema_id), record)
         elif isinstance(record, records.Message):
             yield *channels[record.channel_id], record.log_time, record.data
 
@@ -47,20 +49,20 @@ def _sqlite_records(path: Path) -> Iterator[Record]:
     with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)) as database:
         # Lets SQLite read a file that is shorter than its header says.
         database.execute("PRAGMA writable_schema = ON")
-        names = {number: (topic, kind) for number, topic, kind in database.execute("SELECT id, name, type FROM topics")}
+        topics = database.execute("SELECT id, name, type FROM topics")
+        names = {number: (topic, Schema(kind, "cdr")) for number, topic, kind in topics}
         for topic, time_ns, data in database.execute("SELECT topic_id, timestamp, data FROM messages ORDER BY id"):
             yield *names[topic], time_ns, data
 
 
 def _ros1_records(file: IO[bytes]) -> Iterator[Record]:
-    connections: dict[bytes, tuple[str, str]] = {}
+    connections: dict[bytes, tuple[str, Schema]] = {}
     file.readline(20)
     for header, data in _ros1_unchunked(file):
         if header["op"] == b"\x07":
-            connections[header["conn"]] = (
-                header["topic"].decode(),
-                _ros1_fields(data)["type"].decode().replace("/", "/msg/"),
-            )
+            fields = _ros1_fields(data)
+            schema = Schema(fields["type"].decode().replace("/", "/msg/"), "ros1", fields["message_definition"])
+            connections[header["conn"]] = header["topic"].decode(), schema
         elif header["op"] == b"\x02":
             seconds, nanoseconds = struct.unpack("<II", header["time"])
             yield *connections[header["conn"]], seconds * 10**9 + nanoseconds, data

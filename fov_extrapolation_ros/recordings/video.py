@@ -48,6 +48,8 @@ class _Video:
             refuse_huge(round(stream.width * max(1, self._pixel_aspect)), stream.height)
             self.length = stream.frames or None
             self.clock = Clock.ASSUMED if stream.start_time is None and not fps else Clock.ELAPSED
+            if stream.format and stream.format.name.startswith("gray16"):
+                self._depth.preview(each.to_ndarray(format="gray16le") for each in self._decoded(container))
 
     def _open(self) -> InputContainer:
         try:
