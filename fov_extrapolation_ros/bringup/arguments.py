@@ -12,7 +12,7 @@ from fov_extrapolation_ros.settings import PlayerSettings
 SETTINGS = {each.name: each for each in fields(PlayerSettings)}
 # Each has a default and a description. An empty one keeps the parameter file's value.
 ARGUMENTS = {
-    "image": ("", f"Image or CompressedImage topic, also in a bag given as `source`. Empty: {DEFAULT_IMAGE}."),
+    "image": ("", f"Topic of images or video packets, also in a bag given as `source`. Empty: {DEFAULT_IMAGE}."),
     "camera_info": ("", "CameraInfo topic. Empty: the one beside the image."),
     "odom": ("", f"Odometry topic; TF is used while it is silent. Empty: {DEFAULT_ODOM}."),
     "isolate": ("true", "With `source`: keep the replay on this machine, and off /tf, /clock and the topics above."),
