@@ -19,7 +19,7 @@ setup(
         *((f"share/{PACKAGE}/{folder}", glob(f"{folder}/*.*")) for folder in ("launch", "config", "rviz")),
     ],
     install_requires=[
-        "av>=14.1",
+        "av>=14.1,<20",  # 19 deprecates what the versions for Python 3.10 need
         "coverage>=7.6.1",  # Numba imports it if it is there, and fails on the older one that colcon brings on Ubuntu
         "lz4",
         "mcap>=1.1",

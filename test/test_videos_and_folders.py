@@ -52,6 +52,14 @@ def write_video(path, pictures, codec="libx264", aspect=None):
     return path
 
 
+def test_a_video_whose_tags_are_not_utf8_is_read(tmp_path, frames):
+    path = write_video(tmp_path / "a.mkv", [raw.bgr for raw in frames])
+    data = path.read_bytes()
+    assert b"Lavf" in data
+    path.write_bytes(data.replace(b"Lavf", b"L\xe4vf"))
+    assert len(read(path)) == len(frames)
+
+
 def test_pixels_that_are_not_square_are_made_so(tmp_path, frames):
     squeezed = cv2.resize(frames[0].bgr, (360, 144), interpolation=cv2.INTER_AREA)
     (raw,) = read(write_video(tmp_path / "dv.mp4", [squeezed], aspect=Fraction(4, 3)))

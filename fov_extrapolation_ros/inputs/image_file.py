@@ -3,7 +3,6 @@
 from contextlib import suppress
 from pathlib import Path
 
-import av
 import cv2
 import numpy as np
 import pillow_heif
@@ -12,6 +11,7 @@ from PIL import Image, ImageOps
 from fov_extrapolation_ros.errors import DamagedMessageError, InputError
 from fov_extrapolation_ros.inputs.bit_depth import BitDepth
 from fov_extrapolation_ros.inputs.limits import checked_format
+from fov_extrapolation_ros.inputs.media import open_media
 from fov_extrapolation_ros.inputs.tone_mapping import needs_tone_mapping, tone_mapped
 
 SUFFIXES = {
@@ -58,7 +58,7 @@ def _phone_photo(path: Path) -> np.ndarray:
             # Pillow would clip deep grey instead of scaling it.
             upright = upright.point(lambda value: value / 257) if upright.mode == "I;16" else upright
             bgr = cv2.cvtColor(np.asarray(upright.convert("RGB")), cv2.COLOR_RGB2BGR)
-        with av.open(str(path.absolute()), metadata_errors="replace") as container:  # Pillow does not tell the curve
+        with open_media(path) as container:  # Pillow does not tell the curve
             tags = container.streams.video[0].codec_context
             return tone_mapped(bgr, tags) if needs_tone_mapping(tags) else bgr
     except (OSError, EOFError, RuntimeError, SyntaxError, ValueError) as error:

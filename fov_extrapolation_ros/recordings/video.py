@@ -16,6 +16,7 @@ from fov_extrapolation_ros.errors import InputError
 from fov_extrapolation_ros.inputs.bit_depth import BitDepth
 from fov_extrapolation_ros.inputs.frames import DEFAULT_CAMERA_FRAME, RawFrame
 from fov_extrapolation_ros.inputs.limits import refuse_huge
+from fov_extrapolation_ros.inputs.media import open_media
 from fov_extrapolation_ros.inputs.tone_mapping import needs_tone_mapping, tone_mapped
 from fov_extrapolation_ros.recordings.losses import Losses
 from fov_extrapolation_ros.recordings.recording import START_NS, Clock, Recording, period_ns
@@ -53,8 +54,7 @@ class _Video:
 
     def _open(self) -> InputContainer:
         try:
-            # An absolute path cannot be mistaken for a URL.
-            return av.open(str(self._path.absolute()), metadata_errors="replace")
+            return open_media(self._path)
         except av.FFmpegError as error:
             if isinstance(error, av.InvalidDataError) and self._path.suffix.lower() in _MP4_SUFFIXES:
                 raise InputError(

@@ -44,8 +44,9 @@ class Sound:
         # The picture's reader reports a damaged file.
         with suppress(av.FFmpegError):
             for packet in self._source.demux([self._source.streams[index] for index in self._tracks]):
-                track = self._tracks[packet.stream.index]
-                if packet.stream.codec_context.name not in _PLAYED_EVERYWHERE:
+                stream: Any = packet.stream
+                track = self._tracks[stream.index]
+                if stream.codec_context.name not in _PLAYED_EVERYWHERE:
                     yield from _encoded(packet, track)
                 elif packet.pts is not None and packet.dts is not None:
                     packet.stream = track

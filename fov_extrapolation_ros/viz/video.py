@@ -12,6 +12,7 @@ import numpy as np
 from av.container import InputContainer, OutputContainer
 
 from fov_extrapolation_ros.errors import InputError
+from fov_extrapolation_ros.inputs.media import open_media
 from fov_extrapolation_ros.recordings.recording import PERIOD_NS, START_NS
 from fov_extrapolation_ros.recordings.video import moving_picture
 from fov_extrapolation_ros.staging import new_file
@@ -78,7 +79,7 @@ def new_video(path: Path, source: Path | None = None) -> Iterator[VideoWriter]:
     """With the `source` video whose frames it answers, it has that one's sound and length."""
     with (
         new_file(path) as staged,
-        av.open(str(source.absolute()), metadata_errors="replace") if source else nullcontext() as original,
+        open_media(source) if source else nullcontext() as original,
         av.open(str(staged.absolute()), "w", "mp4", {"movflags": "faststart"}) as container,
     ):
         writer = VideoWriter(container, original)
