@@ -35,6 +35,11 @@ def is_movable(labels: Any) -> Any:
     return (labels >= FIRST_MOVABLE) & (labels != UNKNOWN_LABEL)
 
 
+def is_person(labels: Any) -> Any:
+    """On foot or riding."""
+    return (labels == Label.PERSON.value) | (labels == Label.RIDER.value)
+
+
 def is_vehicle(labels: Any) -> Any:
     """Cars, lorries, buses and trains."""
     return (labels >= Label.CAR.value) & (labels <= Label.TRAIN.value)

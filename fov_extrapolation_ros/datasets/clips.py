@@ -37,6 +37,7 @@ class Sample:
     tracks: dict[int, TrueTrack] | None = None
     from_car: bool | None = None  # whether it shows a street from a car's height; None if nobody knows
     is_rendered: bool = False
+    instances: Path | None = None  # a picture of the things' numbers, with 0 elsewhere
     is_wanted: bool = True  # a split file leaves some as neighbours only
 
     @cached_property

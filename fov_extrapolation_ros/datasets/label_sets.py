@@ -18,8 +18,12 @@ class LabelSet(IntEnum):
     VEHICLE = 36
     CYCLIST = 37
     NO_CLASS = 38  # floors, furniture and the like: none of the classes, and surely neither sky nor a mover
+    STILL = 39  # neither a person nor a vehicle
+    PEOPLE = 40
+    WHEELED = 41
 
 
+SURE_BORDER = 254  # in a map of the probability that two things meet, where 255 is unknown
 MEMBERS = np.zeros((256, len(Label)), bool)  # by id, the classes that it allows
 MEMBERS[: len(Label)] = np.eye(len(Label))
 MEMBERS[LabelSet.STRUCTURE, [Label.BUILDING, Label.WALL]] = True
@@ -29,6 +33,9 @@ MEMBERS[LabelSet.SIGN, [Label.TRAFFIC_LIGHT, Label.TRAFFIC_SIGN]] = True
 MEMBERS[LabelSet.VEHICLE, Label.CAR : Label.MOTORCYCLE] = True
 MEMBERS[LabelSet.CYCLIST, [Label.RIDER, Label.MOTORCYCLE, Label.BICYCLE]] = True
 MEMBERS[LabelSet.NO_CLASS, : Label.SKY] = True
+MEMBERS[LabelSet.STILL, : Label.PERSON] = True
+MEMBERS[LabelSet.PEOPLE, [Label.PERSON, Label.RIDER]] = True
+MEMBERS[LabelSet.WHEELED, Label.CAR :] = True
 
 _CITYSCAPES_IDS = (7, 8, 11, 12, 13, 17, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 31, 32, 33)
 _CAMVID = (
@@ -52,6 +59,13 @@ def read_label_sets(path: Path) -> np.ndarray:
     else:
         return ids
     return np.asarray(table[ids])
+
+
+def borders_between(instances: np.ndarray) -> np.ndarray:
+    """`SURE_BORDER` where two numbered things meet, 0 on the rest of them, and unknown elsewhere."""
+    near = np.ones((5, 5), np.uint8)
+    meet = cv2.dilate(instances, near) != cv2.erode(np.where(instances, instances, 255), near)
+    return np.where(instances, SURE_BORDER * meet, UNKNOWN_LABEL).astype(np.uint8)
 
 
 def without_sets(ids: np.ndarray) -> np.ndarray:

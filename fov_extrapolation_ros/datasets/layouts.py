@@ -2,19 +2,19 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
 
 import numpy as np
+from PIL import ExifTags, Image
 
 from fov_extrapolation_ros.datasets import indoor, kitti
 from fov_extrapolation_ros.datasets.clips import Clip, Sample
 from fov_extrapolation_ros.datasets.kitti_tracks import read_tracks
 from fov_extrapolation_ros.errors import InputError
 from fov_extrapolation_ros.geometry.camera import Camera
-from fov_extrapolation_ros.inputs.image_file import read_image
 from fov_extrapolation_ros.recordings.images import list_images
 
 # For single pictures without a calibration. Parallax does not depend on the focal length; it only sets their size.
@@ -45,10 +45,14 @@ def is_data_set(folder: Path) -> bool:
     return indoor.is_tum(folder) or kitti.find_drive(folder) is not None
 
 
-def clips_under(folder: Path, split: Split | None = None, part: str = "train") -> Iterator[Clip]:
-    """`part` is Cityscapes' train or val."""
+def clips_under(
+    folder: Path, split: Split | None = None, part: str = "train", other: Callable[[Path], list[Sample]] | None = None
+) -> Iterator[Clip]:
+    """`part` is Cityscapes' train or val. `other` gives the pictures of a folder in a layout that only it knows."""
     drive = kitti.find_drive(folder)
-    if isinstance(drive, kitti.RawDrive) or (drive and (folder / "calib.txt").is_file()):
+    if other and (samples := other(folder)):
+        yield Clip(samples, is_video=False)
+    elif isinstance(drive, kitti.RawDrive) or (drive and (folder / "calib.txt").is_file()):
         yield from _drive_clips(drive, split)
     elif drive:
         yield from _kitti_singles(folder)
@@ -61,14 +65,16 @@ def clips_under(folder: Path, split: Split | None = None, part: str = "train") -
     elif indoor.is_tartanair(folder):
         yield indoor.tartanair_clip(folder)
     elif files := list_images(folder):
-        yield Clip([Sample(path, _assumed_camera(files[0])) for path in files], is_video=False)
+        yield Clip([Sample(path, assumed_camera(path)) for path in files], is_video=False)
     else:
         for child in sorted(each for each in folder.iterdir() if each.is_dir()):
-            yield from clips_under(child, split, part)
+            yield from clips_under(child, split, part, other)
 
 
-def _assumed_camera(image: Path) -> Camera:
-    height, width = read_image(image).shape[:2]
+def assumed_camera(image: Path) -> Camera:
+    with Image.open(image) as picture:  # which reads only the header
+        is_turned = picture.getexif().get(ExifTags.Base.Orientation, 1) > 4
+        width, height = picture.size[:: -1 if is_turned else 1]
     return Camera.from_hfov(width, height, _KITTI_HFOV)
 
 
@@ -127,7 +133,7 @@ def _existing(*paths: Path) -> Path | None:
 def _kitti_singles(folder: Path) -> Iterator[Clip]:
     samples: list[Sample] = []
     for path in list_images(folder / "image_2"):
-        camera, baseline_m = samples[0].camera if samples else _assumed_camera(path), _KITTI_BASELINE_M
+        camera, baseline_m = samples[0].camera if samples else assumed_camera(path), _KITTI_BASELINE_M
         if calibration := _existing(folder / "calib" / f"{path.stem}.txt"):
             table = kitti.read_table(calibration)
             baseline_m = float((table["P2"][3] - table["P3"][3]) / table["P2"][0])
@@ -177,9 +183,7 @@ def _cityscapes_sample(folder: Path, left: str, name: Path) -> Sample:
 
 def _camvid(folder: Path) -> Iterator[Clip]:
     """As SegNet's authors prepared it: 480×360, in 11 classes."""
-    for part in ("train", "val", "test"):
-        pairs = [(path, folder / f"{part}annot" / f"{path.stem}.png") for path in list_images(folder / part)]
-        if samples := [
-            Sample(path, _CAMVID, labels=labels, from_car=True) for path, labels in pairs if labels.is_file()
-        ]:
-            yield Clip(samples, is_video=False)
+    images = [path for part in ("train", "val", "test") for path in list_images(folder / part)]
+    pairs = [(path, folder / f"{path.parent.name}annot" / f"{path.stem}.png") for path in images]
+    if samples := [Sample(path, _CAMVID, labels=labels, from_car=True) for path, labels in pairs if labels.is_file()]:
+        yield Clip(samples, is_video=False)

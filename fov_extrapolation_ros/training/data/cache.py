@@ -20,7 +20,8 @@ _PARALLAX_STEPS = 128
 
 
 def canonical(camera: Camera) -> Camera:
-    rows = round(canonical_rows(camera))
+    """An upright picture is larger, as a window must fit into its width."""
+    rows = round(canonical_rows(camera) * min(max(camera.height / camera.width, 1), 2))
     return camera.resized(round(camera.width / camera.fx * rows * camera.fy / camera.height), rows)
 
 

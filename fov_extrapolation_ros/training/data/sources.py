@@ -12,7 +12,7 @@ import cv2
 import numpy as np
 from tqdm import tqdm
 
-from fov_extrapolation_ros.datasets import synthetic
+from fov_extrapolation_ros.datasets import photo_sets, synthetic
 from fov_extrapolation_ros.datasets.clips import Clip, Sample, key_of, samples_of
 from fov_extrapolation_ros.datasets.label_sets import LabelSet
 from fov_extrapolation_ros.datasets.layouts import Split, clips_under, is_data_set
@@ -51,7 +51,7 @@ class Sources:
         for source in sources:
             path = Path(source).expanduser()
             if path.exists():
-                found = self._recorded(path) if self._is_recording(path) else list(clips_under(path, split, part))
+                found = self._recorded(path) if self._is_recording(path) else self._data_sets(path, split, part)
             elif drive := named_drive(source):
                 found = [self._rendered(drive)]
             elif match := re.fullmatch(r"synthetic-stills:(\d+)", source):
@@ -62,6 +62,13 @@ class Sources:
                 raise InputError(f"{source} holds no pictures: check the path{' and --split' if split else ''}")
             clips += found
         return clips
+
+    def _data_sets(self, path: Path, split: Split | None, part: str) -> list[Clip]:
+        def unpacked(folder: Path) -> list[Sample]:
+            photos, unpack = photo_sets.photos_in(folder), partial(_unpacked, self._folder / "photos")
+            return list(cache.in_parallel(unpack, photos, 0, f"reading {folder.name}"))
+
+        return list(clips_under(path, split, part, unpacked))
 
     def _is_recording(self, path: Path) -> bool:
         is_video = (self._settings.hfov or self._settings.calibration) and list_images(path) and not is_data_set(path)
@@ -127,6 +134,28 @@ class Sources:
                 clips.append(Clip([], is_video=True))
             clips[-1].samples.append(sample)
         return clips
+
+
+def _unpacked(folder: Path, photo: photo_sets.Photo) -> Sample:
+    """Each set has formats of its own, so its pictures are written again in ours, at the size that training needs."""
+    stem = folder / key_of(photo.image)
+    image, labels, instances, depth, facts = (
+        Path(f"{stem}{ending}") for ending in (".jpg", "-labels.png", "-instances.png", ".npy", ".json")
+    )
+    if not facts.is_file():
+        truth = photo.read()
+        camera = cache.canonical(Camera.from_hfov(truth.bgr.shape[1], len(truth.bgr), photo_sets.HFOV))
+        cache.write_image(image, cache.fitted(truth.bgr, camera.with_rows(min(2 * camera.height, len(truth.bgr)))))
+        for path, values in ((labels, truth.labels), (instances, truth.instances)):
+            if values is not None:
+                cache.write_image(path, cache.fitted(values, camera, cv2.INTER_NEAREST_EXACT))
+        if truth.depth_m is not None:
+            cache.write_array(depth, cache.fitted(truth.depth_m, camera, cv2.INTER_NEAREST_EXACT).astype(np.float16))
+        with new_file(facts, replace=True) as staged:
+            staged.write_text(json.dumps(astuple(camera)))
+    labelled, measured, outlined = (path if path.is_file() else None for path in (labels, depth, instances))
+    camera = Camera(*json.loads(facts.read_bytes()))
+    return Sample(image, camera, labels=labelled, depth=measured, instances=outlined, from_car=photo.from_car)
 
 
 def _piece_of(sample: Sample, seed: int) -> np.ndarray:
