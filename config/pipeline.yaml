@@ -11,6 +11,12 @@
     # False runs by geometry alone, as a baseline.
     networks: true
 
+    # The network for depth and labels; `auto` is `large` on a GPU and for photos, and else `small`.
+    scene_network: "auto"
+
+    # An ONNX file whose relative inverse depth replaces that network's shape.
+    depth_model: ""
+
     # False leaves the wide view to geometry, which is faster and blurs the unseen.
     wide_network: true
 

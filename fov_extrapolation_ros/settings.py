@@ -53,6 +53,17 @@ class Settings(Checked):
         nodes=CAMERA_NODES,
     )
     networks: bool = setting(True, "False runs by geometry alone, as a baseline.", nodes=CAMERA_NODES)
+    scene_network: str = setting(
+        "auto",
+        "The network for depth and labels; `auto` is `large` on a GPU and for photos, and else `small`.",
+        choices=("auto", "small", "large"),
+        nodes=("depth_pose", "stereo_view"),
+    )
+    depth_model: str = setting(
+        "",
+        "An ONNX file whose relative inverse depth replaces that network's shape.",
+        nodes=("depth_pose", "stereo_view"),
+    )
     wide_network: bool = setting(
         True, "False leaves the wide view to geometry, which is faster and blurs the unseen.", nodes=("aggregator",)
     )

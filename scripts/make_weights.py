@@ -1,6 +1,6 @@
-"""Makes all four networks from folders of data. Run it again with the same arguments to resume.
+"""Makes all the networks from folders of data. Run it again with the same arguments to resume.
 
-    python -m scripts.make_weights --data FOLDER… --output runs/all [--budget cpu|gpu] [--start WEIGHTS]
+    python -m scripts.make_weights --data FOLDER… --output runs/all [--budget trial|cpu|gpu] [--start WEIGHTS]
 
 Each stage is one `fov-extrapolation train` run in a folder of its own. The result is OUTPUT/weights.
 """
@@ -12,7 +12,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from fov_extrapolation_ros.errors import InputError
-from fov_extrapolation_ros.networks.weights import SHIPPED
+from fov_extrapolation_ros.networks.large_scene import LargeSceneNetwork
+from fov_extrapolation_ros.networks.weights import SHIPPED, file_of
 from fov_extrapolation_ros.training.options import TrainOptions
 from fov_extrapolation_ros.training.train import train
 
@@ -25,6 +26,8 @@ class Budget:
     batch: float
     data: float  # of the synthetic stills and the episodes
     workers: int
+    pictures: int  # of each set, that DINOv2 sees; 0 leaves that to the device
+    tunes_dinov2: bool = False
 
 
 @dataclass(frozen=True)
@@ -34,55 +37,59 @@ class Stage:
     steps: int
     batch: int
     learning_rate: float = 0.0
-    from_scratch: bool = False
     is_foundation: bool = False  # left out when trained weights are given to start from
-    synthetic: tuple[str, ...] = ()
+    synthetic: tuple[str, ...] = ("synthetic-stills:{stills}",)
     recipe: dict[str, str] = field(default_factory=dict)
 
 
-BUDGETS = {"cpu": Budget(1, 0.15, 0.35, 0), "gpu": Budget(1, 1, 1, 14)}
-_STILLS, _VIDEOS = ("synthetic-stills:{stills}",), ("synthetic:1", "synthetic-room:1")
+# A trial tries every stage on the data within minutes, and its weights are of no use.
+BUDGETS = {
+    "trial": Budget(0, 0, 0.002, 0, 4),
+    "cpu": Budget(1, 0.15, 0.3, 0, 0),
+    "gpu": Budget(1, 1, 1, 14, 0, tunes_dinov2=True),
+}
+_VIDEOS = ("synthetic:1", "synthetic-room:1")
 _COUNTS = {"stills": 3000, "episodes": 340}
-_EPISODES = {"episodes": "{episodes}", "streams": "2"}
+_TAUGHT, _EPISODES = {"pictures": "{pictures}"}, {"episodes": "{episodes}", "streams": "2"}
 STAGES = (
-    Stage("teacher", "teacher", 1300, 16, 1.6e-3, from_scratch=True),
-    Stage("scene-start", "labels", 4000, 64, from_scratch=True, is_foundation=True, synthetic=_STILLS),
-    Stage("motion", "depth", 3000, 64, 1.2e-3, is_foundation=True, synthetic=_STILLS),
-    Stage("scene", "labels", 11000, 64, 1.5e-3, synthetic=_STILLS),
-    Stage("stereo", "stereo", 620, 8, 1e-3, from_scratch=True, recipe={"end_to_end": "true", "matching": "1"}),
-    Stage("stereo-final", "stereo", 1500, 8, 4e-3, recipe={"phases": "3", "confidence": "3"}),
-    Stage("aggregator-start", "aggregator", 3000, 16, 0, True, is_foundation=True, synthetic=_VIDEOS, recipe=_EPISODES),
+    Stage("large-start", "teacher", 5600, 40, is_foundation=True, recipe={"tuned": "true"}),
+    Stage("large", "teacher", 3000, 40, recipe=_TAUGHT),
+    Stage("scene-start", "labels", 15000, 64, is_foundation=True, recipe=_TAUGHT),
+    Stage("motion", "depth", 3000, 64, 1.2e-3, is_foundation=True),
+    Stage("scene", "labels", 5000, 64, 7e-4, recipe=_TAUGHT),
+    Stage("stereo", "stereo", 100, 16, 5e-4, recipe={"restart": "true", "end_to_end": "true", "matching": "1"}),
+    Stage("stereo-final", "stereo", 400, 16, 2e-3, recipe={"phases": "3", "confidence": "3"}),
+    Stage("aggregator-start", "aggregator", 3000, 16, is_foundation=True, synthetic=_VIDEOS, recipe=_EPISODES),
     Stage("aggregator", "aggregator", 4700, 16, 1.5e-3, synthetic=_VIDEOS, recipe=_EPISODES),
 )
 
 
 def make_weights(data: list[str], output: Path, budget: Budget, start: Path | None, device: str) -> Path:
-    weights, teacher = start, None
-    counts = {name: math.ceil(budget.data * count) for name, count in _COUNTS.items()}
-    for seed, stage in enumerate(each for each in STAGES if not (start and each.is_foundation)):
-        folder, done = output / stage.name, output / f"{stage.name}.done"
+    weights = teacher = start
+    counts = {name: math.ceil(budget.data * count) for name, count in _COUNTS.items()} | {"pictures": budget.pictures}
+    stages = [each for each in STAGES if not (start and each.is_foundation)]
+    for seed, stage in enumerate(each for each in stages if budget.tunes_dinov2 or "tuned" not in each.recipe):
+        folder, done, is_large = output / stage.name, output / f"{stage.name}.done", stage.network == "teacher"
         synthetic = [source.format(**counts) for source in stage.synthetic]
         recipe = {name: value.format(**counts) for name, value in stage.recipe.items()}
+        before = teacher if is_large else weights
         if not done.is_file():
             train(
                 stage.network,
                 TrainOptions(
                     [*data, *synthetic], folder, steps=max(2, round(budget.steps * stage.steps)),
-                    batch=math.ceil(budget.batch * stage.batch), learning_rate=stage.learning_rate, seed=seed,
-                    workers=budget.workers, device=device, weights=weights, from_scratch=stage.from_scratch,
-                    teacher=teacher, cache=output / "cache", recipe=recipe,
+                    batch=max(2, math.ceil(budget.batch * stage.batch)), learning_rate=stage.learning_rate, seed=seed,
+                    workers=budget.workers, device=device, weights=before, from_scratch=not before,
+                    teacher=None if is_large else teacher, cache=output / "cache", recipe=recipe,
                 ),
             )  # fmt: skip
             if not start:
                 _drop_shipped(folder)
             done.touch()
-        if stage.network == "teacher":
-            teacher = folder
-        else:
-            weights = folder
-    assert weights
+        teacher, weights = (folder, weights) if is_large else (teacher, folder)
+    assert weights and teacher
     (output / "weights").mkdir(exist_ok=True)
-    for path in weights.glob("*.safetensors"):
+    for path in [*weights.glob("*.safetensors"), file_of(teacher, LargeSceneNetwork.name)]:
         shutil.copyfile(path, output / "weights" / path.name)
     return output / "weights"
 
@@ -90,8 +97,8 @@ def make_weights(data: list[str], output: Path, budget: Budget, start: Path | No
 def _drop_shipped(folder: Path) -> None:
     """`train` fills a folder up with shipped networks, and none of those may enter a run from nothing."""
     for shipped in SHIPPED.glob("*.safetensors"):
-        if (folder / shipped.name).read_bytes() == shipped.read_bytes():
-            (folder / shipped.name).unlink()
+        if (own := folder / shipped.name).is_file() and own.read_bytes() == shipped.read_bytes():
+            own.unlink()
 
 
 def main() -> None:

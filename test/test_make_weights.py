@@ -6,7 +6,12 @@ from support import ROOT
 
 from fov_extrapolation_ros.networks.weights import SHIPPED
 
-NETWORKS = {"labels": ["scene"], "depth": ["scene", "pose"], "aggregator": ["aggregator", "discriminators"]}
+NETWORKS = {
+    "teacher": ["scene_large"],
+    "labels": ["scene"],
+    "depth": ["scene", "pose"],
+    "aggregator": ["aggregator", "discriminators"],
+}
 
 
 @pytest.mark.parametrize("start", [None, SHIPPED], ids=["from nothing", "from weights"])
@@ -37,6 +42,7 @@ def test_the_stages_build_on_each_other_and_resume(tmp_path, monkeypatch, start)
     assert len(trained) == len(set(trained))
     assert set(made) == {
         "scene",
+        "scene_large",
         "pose",
         "stereo",
         "aggregator",
@@ -46,3 +52,4 @@ def test_the_stages_build_on_each_other_and_resume(tmp_path, monkeypatch, start)
         assert made["scene"] == (SHIPPED / "scene.safetensors").read_bytes() + b" scene"
     else:
         assert made["scene"] == b" scene-start motion scene" and max(map(len, made.values())) < 100
+        assert made["scene_large"] == b" large"

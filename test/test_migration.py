@@ -20,19 +20,19 @@ from fov_extrapolation_ros.training.teacher import Teacher
 
 def test_scene_weights_without_the_scale_head_load_whole_and_state_a_constant_error(tmp_path):
     tensors, facts = read_tensors(SHIPPED / "scene.safetensors")
-    old = {name: values for name, values in tensors.items() if not name.startswith("familiarity")}
+    old = {name: values for name, values in tensors.items() if not name.startswith(("familiarity", "borders"))}
     write_tensors(tmp_path / "scene.safetensors", old, facts)
     network, image = load_network(SceneNetwork, tmp_path), to_planes(view(SMALL, 40).bgr, torch.device("cpu"))[None]
     with torch.no_grad():
-        *maps, scale_error = network(image)
+        *maps, scale_error, borders = network(image)
         torch.testing.assert_close(maps, list(network.heads(network.decoder(network.encoder(image)))))
-    assert float(scale_error) == pytest.approx(0.1)
+    assert float(scale_error) == pytest.approx(0.1) and (borders < -2).all()
     assert all(torch.equal(values.float(), network.state_dict()[name].float()) for name, values in old.items())
 
 
 def test_a_teacher_that_names_no_backbone_stands_on_the_small_one(tmp_path):
     write_tensors(tmp_path / "teacher.safetensors", Teacher().state_dict(), {"network": "teacher", "architecture": {}})
-    assert load_network(Teacher, tmp_path).backbone.name == "small"
+    assert load_network(Teacher, tmp_path).architecture["backbone"] == "small"
 
 
 def test_a_checkpoint_without_the_scale_head_resumes_with_its_optimiser(tmp_path):
@@ -41,7 +41,7 @@ def test_a_checkpoint_without_the_scale_head_resumes_with_its_optimiser(tmp_path
         return Loop(task, "depth", options, start_accelerator(options))
 
     old, new = (MotionTask(SceneNetwork(), PoseNetwork(), ([], []), Targets(tmp_path), {}, True) for _ in range(2))
-    del old.network.familiarity
+    del old.network.familiarity, old.network.borders
     before = loop_of(old)
     for parameter in old.parameters():
         parameter.grad = torch.randn_like(parameter)
@@ -63,6 +63,17 @@ def test_stereo_weights_with_a_merger_and_a_refiner_of_their_own_load_whole_and_
     torch.testing.assert_close(network.state_dict(), tensors)
     doubt, addition, fade = network.mender(*(torch.rand(1, channels, 32, 64) for channels in (3, 1, 1)))
     assert doubt.shape == (1, 1, 32, 64) and addition.shape == (1, 3, 32, 64) and not fade.any()
+
+
+def test_a_stereo_predictor_that_stated_no_errors_gives_its_disparity_as_before(tmp_path):
+    tensors, facts = read_tensors(SHIPPED / "stereo.safetensors")
+    old = {name: values for name, values in tensors.items() if not name.startswith(StereoNetwork.added)}
+    assert len(old) < len(tensors)
+    write_tensors(tmp_path / "stereo.safetensors", old, facts)
+    image = to_planes(view(SMALL, 40).bgr, torch.device("cpu"))[None]
+    with torch.no_grad():
+        loaded, shipped = (load_network(StereoNetwork, folder).predictor(image) for folder in (tmp_path, SHIPPED))
+    assert torch.equal(loaded[0], shipped[0]) and float(loaded[2]) == pytest.approx(0.1)
 
 
 def test_aggregator_weights_with_no_blocks_and_one_ratio_of_colour_load_whole(tmp_path):

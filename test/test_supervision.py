@@ -1,5 +1,4 @@
 from dataclasses import replace
-from itertools import islice
 
 import cv2
 import numpy as np
@@ -18,21 +17,22 @@ from fov_extrapolation_ros.geometry.camera import Camera
 from fov_extrapolation_ros.geometry.poses import to_rotation_vector
 from fov_extrapolation_ros.geometry.projection import mapping
 from fov_extrapolation_ros.labels import Label
+from fov_extrapolation_ros.networks.dinov2 import PATCH
+from fov_extrapolation_ros.networks.large_scene import LargeSceneNetwork
 from fov_extrapolation_ros.networks.mobilenet import imagenet_input
+from fov_extrapolation_ros.networks.weights import SHIPPED, load_network
+from fov_extrapolation_ros.training import pretrained
+from fov_extrapolation_ros.training.data import cache
 from fov_extrapolation_ros.training.data.crops import Crop
-from fov_extrapolation_ros.training.data.detections import Box, agree_with_boxes
 from fov_extrapolation_ros.training.data.glare import without_holes
 from fov_extrapolation_ros.training.data.matching import match_pairs
 from fov_extrapolation_ros.training.data.perceived import Viewpoint, neighbour
 from fov_extrapolation_ros.training.data.rare_classes import CutOut, paste
 from fov_extrapolation_ros.training.data.targets import Targets
-from fov_extrapolation_ros.training.data.teaching import _by_windows, taught_by_teacher
-from fov_extrapolation_ros.training.dinov2 import PATCH
-from fov_extrapolation_ros.training.losses.common import label_loss
+from fov_extrapolation_ros.training.data.teaching import taught_by
+from fov_extrapolation_ros.training.losses.common import SKY_PARALLAX, label_loss, parallax_target
 from fov_extrapolation_ros.training.losses.reprojection import reprojection_loss
 from fov_extrapolation_ros.training.tasks.scene import spliced
-from fov_extrapolation_ros.training.tasks.teacher import TeacherTask
-from fov_extrapolation_ros.training.teacher import Teacher
 
 
 @pytest.fixture(scope="module")
@@ -89,7 +89,7 @@ def test_the_reprojection_loss_is_least_at_the_true_depth():
 def test_a_pasted_thing_brings_its_label_and_depth_and_stays_behind_nearer_things():
     taught = np.repeat([[5.0] * 16 + [90.0] * 16], 16, 0).astype(np.float32)
     window = {"image": np.zeros((16, 32, 3), np.uint8), "labels": np.zeros((16, 32), np.uint8)}
-    window |= {"taught": taught, "measured": taught.copy()}
+    window |= {"taught": taught, "measured": taught.copy(), "borders": np.zeros((16, 32), np.uint8)}
     rider = CutOut(
         np.full((4, 4, 3), 200, np.uint8), np.full((4, 4), Label.RIDER, np.uint8), np.ones((4, 4), bool), 20, 0
     )
@@ -110,11 +110,10 @@ def test_a_set_of_classes_is_met_by_any_member_and_no_class_by_none():
     assert loss(slice(Label.SKY), LabelSet.NO_CLASS) < 1e-3
 
 
-def test_a_box_decides_a_doubtful_person():
-    probabilities = torch.zeros(len(Label), 2, 4)
-    probabilities[Label.POLE], probabilities[Label.PERSON] = 0.55, 0.45
-    labels = agree_with_boxes(probabilities, [Box(Label.PERSON, 0, 0, 0.5, 1)]).argmax(0)
-    assert labels[0].tolist() == [Label.PERSON, Label.PERSON, Label.POLE, Label.POLE]
+def test_sky_alone_is_no_target_of_depth():
+    labels, nothing = torch.tensor([[[Label.SKY, Label.PERSON]]]), torch.zeros(1, 1, 2)
+    assert not parallax_target(nothing, nothing, labels).any()
+    assert parallax_target(nothing + 9, nothing, labels).flatten().tolist() == [SKY_PARALLAX, 9]
 
 
 @pytest.mark.parametrize("rate_hz", [10, 60])
@@ -127,44 +126,26 @@ def test_neighbours_are_chosen_for_parallax_at_any_rate(tmp_path, rate_hz):
         assert motion[2, 3] == pytest.approx(-0.12 * direction, abs=0.011)
 
 
-def test_a_teacher_is_trained_and_labels_the_frames_that_people_did_not(kitti_like, tmp_path):
-    left, cpu, targets = next(layouts.clips_under(kitti_like)), torch.device("cpu"), Targets(tmp_path)
-    clip, teacher = Clip([left.samples[0], replace(left.samples[4], labels=None)], False), Teacher("base")
-    teacher.backbone.make(tmp_path, clip.samples[:1], cpu, 0)
-    match_pairs(targets, clip.samples[:1], 0)
-    task = TeacherTask(teacher, clip.samples[:1], ([clip], []), targets)
-    optimiser = torch.optim.Adam(task.parameters(), 3e-3)
-    for batch in islice(task.batches(False, 2, np.random.default_rng(0)), 40):
-        optimiser.zero_grad()
-        task(batch, 0)[0]["labels"].backward()
-        optimiser.step()
-    taught = taught_by_teacher(targets, teacher, [clip], cpu, 0)
-    assert np.array_equal(taught.labels(clip.samples[0]), targets.labels(left.samples[0]))
-    assert (taught.labels(clip.samples[1]) == targets.labels(left.samples[4])).mean() > 0.7
+def test_the_large_network_teaches_the_frames_that_people_did_not_label(kitti_like, tmp_path):
+    left, targets = next(layouts.clips_under(kitti_like)), Targets(tmp_path)
+    samples = [left.samples[0], replace(left.samples[4], labels=None)]
+    taught = taught_by(load_network(LargeSceneNetwork, SHIPPED), targets, samples, torch.device("cpu"), 0)
+    assert np.array_equal(taught.labels(samples[0]), targets.labels(left.samples[0]))
+    assert (taught.labels(samples[1]) == targets.labels(left.samples[4])).mean() > 0.7
+    parallax, camera = taught.taught_parallax(samples[1]), cache.canonical(SMALL.camera)
+    depth_m = cache.fitted(view(SMALL, FRAMES[4]).depth_m, camera, cv2.INTER_NEAREST)
+    assert np.median((parallax * depth_m)[depth_m < 30]) == pytest.approx(camera.fx, rel=0.1)
 
 
 @torch.no_grad()
-def test_a_tuned_teacher_starts_as_the_published_dinov2():
+def test_our_dinov2_is_the_published_one():
     from transformers import Dinov2Model
 
-    teacher, bgr = Teacher.new(tuned=True), torch.rand(1, 3, 4 * PATCH, 6 * PATCH)
-    published = Dinov2Model.from_pretrained(teacher.backbone.repository)(imagenet_input(bgr), output_hidden_states=True)
-    wanted = [torch.layer_norm(published.hidden_states[n][:, 1:], (768,)) for n in teacher.backbone.taps]
-    torch.testing.assert_close(teacher.dino(bgr).flatten(1, 2), torch.cat(wanted, 2), atol=0.01, rtol=0)
-    assert [each.shape[1:] for each in teacher(bgr[..., :32, :48])] == [(1, 16, 24), (1, 16, 24), (len(Label), 16, 24)]
-
-
-@pytest.mark.parametrize("shape", [(192, 640), (256, 341), (96, 400)])
-def test_a_teachers_windows_are_joined_in_their_places_and_at_the_pictures_scale(shape):
-    def teacher(windows):
-        """Reads the parallax off the first colour."""
-        halved = torch.nn.functional.avg_pool2d(windows[:, :1], 2)
-        return halved, halved, halved.expand(-1, len(Label), -1, -1)
-
-    ramp = torch.linspace(0, 1, shape[0])[:, None] + torch.linspace(0, 2, shape[1])
-    parallax, probabilities = _by_windows(teacher, ramp.expand(3, -1, -1))
-    torch.testing.assert_close(parallax, ramp.exp() * min(1, shape[0] / 192), atol=0, rtol=0.02)
-    torch.testing.assert_close(probabilities.sum(0), torch.ones(shape))
+    ours, bgr = LargeSceneNetwork().dino, torch.rand(1, 3, 4 * PATCH, 6 * PATCH)
+    pretrained.load_into(ours, pretrained.DINOV2)
+    published = Dinov2Model.from_pretrained(pretrained.DINOV2)(imagenet_input(bgr), output_hidden_states=True)
+    wanted = [torch.layer_norm(published.hidden_states[n][:, 1:], (384,)) for n in (3, 6, 9, 12)]
+    torch.testing.assert_close(ours(bgr).flatten(1, 2), torch.cat(wanted, 2), atol=0.01, rtol=0)
 
 
 def test_only_streets_are_spliced_and_their_truth_goes_with_them():

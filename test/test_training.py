@@ -12,8 +12,9 @@ from support import SMALL, camera_records, command, frames_of, odometry_records,
 from training_support import FRAMES, QUICK, changed_networks, write_kitti
 
 from fov_extrapolation_ros.networks.aggregator import AggregatorNetwork
+from fov_extrapolation_ros.networks.large_scene import LargeSceneNetwork
 from fov_extrapolation_ros.networks.scene import SceneNetwork
-from fov_extrapolation_ros.networks.weights import SHIPPED, load_network, read_tensors, save_network
+from fov_extrapolation_ros.networks.weights import SHIPPED, identity, load_network, read_tensors, save_network
 from fov_extrapolation_ros.settings import Settings
 from fov_extrapolation_ros.stages.aggregator import AggregatorStage
 from fov_extrapolation_ros.training.loop import Loop
@@ -59,7 +60,9 @@ def test_every_parameter_gets_a_gradient_and_the_loss_falls(kitti_like, tmp_path
         idle -= {name for name, each in task.named_parameters() if each.grad is not None and each.grad.any()}
         optimiser.step()
     # One squeeze layer of the ImageNet encoder came with a ReLU that never fires.
-    assert not {name for name in idle if "encoder.blocks.2.0.se." not in name}
+    idle = {name for name in idle if "encoder.blocks.2.0.se." not in name}
+    # Without a teacher, only COCO's outlines teach borders.
+    assert all("distil=false" in words and ".borders." in name for name in idle)
     assert losses[-1] < losses[0] - 0.005
 
 
@@ -71,7 +74,7 @@ def test_weights_without_a_pose_network_get_a_new_one(bag, tmp_path):
 
 
 def test_an_output_folder_serves_one_network(bag, tmp_path):
-    command("train", "labels", "--data", bag, "--output", tmp_path, *QUICK)
+    command("train", "labels", "--data", bag, "--output", tmp_path, "--set", "distil=false", *QUICK)
     assert "already holds something" in command("train", "stereo", "--data", bag, "--output", tmp_path)
 
 
@@ -79,6 +82,7 @@ def test_an_output_folder_serves_one_network(bag, tmp_path):
     ("network", "options", "changed"),
     [
         ("labels", ["--set", "distil=false"], "scene"),
+        ("labels", ["--set", "pictures=1"], "scene"),
         ("stereo", ["--set", "phases=23"], "stereo"),
         ("aggregator", ["--set", "episodes=1", "streams=1"], "aggregator discriminators"),
     ],
@@ -101,6 +105,20 @@ def test_each_network_trains_and_reports(kitti_like, tmp_path, monkeypatch, netw
         )
         assert psnr(tuned.bgr, eager.bgr) > 35 and (tuned.labels != 255).all()
         assert np.array_equal(tuned.bgr[:, 120:360], view(SMALL, FRAMES[-1]).bgr[:, 120:360])
+
+
+@pytest.mark.parametrize("tuned", [False, True])
+def test_the_large_network_trains_with_its_dinov2_frozen_or_tuned(kitti_like, tmp_path, monkeypatch, tuned):
+    monkeypatch.setattr("fov_extrapolation_ros.training.loop._REPORTS", 1)
+    recipe = ["--set", f"tuned={tuned}", "pictures=1", "--learning-rate", 0.01]
+    assert not command(
+        "train", "teacher", "--data", kitti_like, "--output", tmp_path, "--steps", 2, "--held-out", 0, *QUICK, *recipe
+    )
+    assert changed_networks(tmp_path) == {"scene_large"}
+    own, shipped = (load_network(LargeSceneNetwork, folder) for folder in (tmp_path, SHIPPED))
+    assert (identity(own.dino) != identity(shipped.dino)) == tuned and identity(own.decoder) != identity(
+        shipped.decoder
+    )
 
 
 def test_two_processes_train_and_a_killed_run_resumes(kitti_like, tmp_path):
@@ -154,7 +172,8 @@ def test_two_processes_train_and_a_killed_run_resumes(kitti_like, tmp_path):
     [
         ("stereo --set gama=1", "did you mean `gamma`"),
         ("stereo", "no stereo pairs"),
-        ("labels", "no labelled pictures"),
+        ("labels --set distil=false", "no labelled pictures"),
+        ("teacher", "neither depth nor stereo pairs"),
         ("depth --from-scratch", "train labels --from-scratch"),
     ],
 )

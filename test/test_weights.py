@@ -17,7 +17,7 @@ from fov_extrapolation_ros.settings import Settings
 
 
 def test_the_shipped_weights_are_small():
-    assert sum(path.stat().st_size for path in weights.SHIPPED.glob("*.safetensors")) < 25e6
+    assert sum(path.stat().st_size for path in weights.SHIPPED.glob("*.safetensors")) < 45e6
     assert sum(each.numel() for each in weights.load_network(StereoNetwork, weights.SHIPPED).parameters()) < 6.5e6
 
 

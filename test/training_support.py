@@ -51,6 +51,6 @@ def changed_networks(folder):
         return read_tensors(path)[1]["sha256"]
 
     shipped = {path.stem: checksum(path) for path in SHIPPED.glob("*.safetensors")}
-    own = {path.stem: checksum(path) for path in folder.glob("*.safetensors") if path.stem != "teacher"}
-    assert set(shipped) <= set(own)
+    own = {path.stem: checksum(path) for path in folder.glob("*.safetensors") if path.stem != "probe"}
+    assert set(shipped) - {"scene_large"} <= set(own)
     return {name for name in own if own[name] != shipped.get(name)}

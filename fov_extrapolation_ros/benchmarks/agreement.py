@@ -5,7 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from fov_extrapolation_ros.backends.devices import to_array
+from fov_extrapolation_ros.backends.devices import choose_device, to_array
+from fov_extrapolation_ros.backends.scene_model import uses_large
 from fov_extrapolation_ros.datasets.synthetic.drive import SyntheticDrive
 from fov_extrapolation_ros.inputs.frames import Frame
 from fov_extrapolation_ros.inputs.preparation import Preparation
@@ -27,7 +28,9 @@ def _outputs(frames: list[Frame], settings: Settings) -> dict[str, np.ndarray]:
 
 def differences(settings: Settings) -> dict[str, float]:
     """NaN where an output overflowed."""
-    settings = replace(settings, crop=0.5)
+    # Both must run the same network.
+    scene_network = "large" if uses_large(settings, choose_device(settings.device)) else "small"
+    settings = replace(settings, crop=0.5, scene_network=scene_network)
     frames = list(map(Preparation(settings), SyntheticDrive().recording(range(10, 18))))
     plain, tuned = _outputs(frames, replace(settings, device="cpu", backend="eager")), _outputs(frames, settings)
     return {name: float(np.abs(tuned[name] - plain[name]).mean() / plain[name].mean()) for name in TOLERANCES}

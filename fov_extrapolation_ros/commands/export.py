@@ -9,6 +9,7 @@ from fov_extrapolation_ros.geometry.camera import Camera
 from fov_extrapolation_ros.geometry.warping import SOURCES
 from fov_extrapolation_ros.memory.scene import working
 from fov_extrapolation_ros.networks.aggregator import FRAME_CUES, INPUTS, PYRAMID, AggregatorNetwork
+from fov_extrapolation_ros.networks.large_scene import LargeSceneNetwork, large_folder
 from fov_extrapolation_ros.networks.mobilenet import input_shape
 from fov_extrapolation_ros.networks.pose import PoseNetwork
 from fov_extrapolation_ros.networks.scene import SceneNetwork
@@ -25,8 +26,10 @@ def parts(camera: Camera, settings: Settings) -> Parts:
     """The pieces that lie between geometric steps, each with the shapes of its inputs."""
     folder, seen, grid = folder_of(settings.weights), input_shape(camera), working(camera).shape
     stereo = load_network(StereoNetwork, folder)
+    large, large_seen = load_network(LargeSceneNetwork, large_folder(folder)), LargeSceneNetwork.input_shape(camera)
     return {
         "scene": (load_network(SceneNetwork, folder), [(1, 3, *seen)]),
+        "scene_large": (large, [(1, 3, *large_seen)]),
         "pose": (load_network(PoseNetwork, folder), [(1, 3, *seen), (1, 3, *seen), (1, 2, *grid), (1, 1, *grid)]),
         "stereo_predictor": (stereo.predictor, [(1, 3, *seen)]),
         "stereo_mender": (stereo.mender, [(1, channels, *seen) for channels in (3, 1, 1)]),

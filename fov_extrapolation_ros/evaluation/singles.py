@@ -9,7 +9,8 @@ import torch
 from tqdm import tqdm
 
 from fov_extrapolation_ros.backends.backend import Backend
-from fov_extrapolation_ros.backends.devices import choose_device, to_array, to_planes
+from fov_extrapolation_ros.backends.devices import to_array
+from fov_extrapolation_ros.backends.scene_model import SceneModel
 from fov_extrapolation_ros.datasets.clips import Sample
 from fov_extrapolation_ros.datasets.label_sets import read_labels
 from fov_extrapolation_ros.evaluation import lidar
@@ -27,9 +28,6 @@ from fov_extrapolation_ros.geometry.camera import Camera
 from fov_extrapolation_ros.geometry.sampling import resize
 from fov_extrapolation_ros.inputs.frames import Frame
 from fov_extrapolation_ros.inputs.preparation import Preparation
-from fov_extrapolation_ros.networks.mobilenet import input_shape
-from fov_extrapolation_ros.networks.scene import SceneNetwork
-from fov_extrapolation_ros.networks.weights import folder_of, load_network
 from fov_extrapolation_ros.perception.prior import Networks
 from fov_extrapolation_ros.settings import Settings
 from fov_extrapolation_ros.stages.stereo_view import StereoViewStage
@@ -55,15 +53,14 @@ def true_depth(sample: Sample, camera: Camera) -> tuple[np.ndarray, np.ndarray, 
 @torch.inference_mode()
 def score_prior(samples: list[Sample], settings: Settings) -> Scores:
     """The scene network's depth from each whole picture alone. Errors of shape and of scale are of log depth."""
-    device, tally = choose_device(settings.device), Tally()
-    network = load_network(SceneNetwork, folder_of(settings.weights)).to(device)
+    model, tally = SceneModel(settings, Backend(settings)), Tally()
     for sample in tqdm(samples, "single pictures", disable=None):
         frame = frame_of(sample)
-        shape, (rows, columns, truth_m) = input_shape(frame.camera), true_depth(sample, frame.camera)
+        seen, (rows, columns, truth_m) = model.seen(frame.camera), true_depth(sample, frame.camera)
         if len(truth_m):
-            *maps, _, scale_error = network(to_planes(frame.bgr, device, shape)[None])
-            log_parallax, stated = to_array(resize(torch.cat(maps, 1)[0], frame.camera.shape))[:, rows, columns]
-            depth_m = frame.camera.resized(*shape[::-1]).fx / np.exp(log_parallax)
+            maps = model(frame.bgr, seen)
+            log_parallax, stated = to_array(resize(torch.cat(maps[:2], 1)[0], frame.camera.shape))[:, rows, columns]
+            depth_m = seen.fx / np.exp(log_parallax)
             error = np.log(depth_m / truth_m)
             tally.add(
                 {
@@ -71,7 +68,7 @@ def score_prior(samples: list[Sample], settings: Settings) -> Scores:
                     "shape_error": np.abs(error - np.median(error)).mean(),
                     "stated_shape_error": stated.mean(),
                     "scale_error": abs(np.median(error)),
-                    "stated_scale_error": float(scale_error),
+                    "stated_scale_error": float(maps.scale_error),
                 }
             )
     return tally.means()
@@ -79,7 +76,7 @@ def score_prior(samples: list[Sample], settings: Settings) -> Scores:
 
 @torch.inference_mode()
 def score_labels(samples: list[Sample], settings: Settings) -> Scores:
-    networks, counts = Networks(Backend(settings)), []
+    networks, counts = Networks(settings, Backend(settings)), []
     for sample in tqdm(samples, "labels", disable=None):
         assert sample.labels
         frame, truth = frame_of(sample), read_labels(sample.labels)
@@ -91,7 +88,7 @@ def score_labels(samples: list[Sample], settings: Settings) -> Scores:
 
 
 def score_stereo(samples: list[Sample], settings: Settings, baselines: bool) -> dict[str, Scores]:
-    stage, flat = StereoViewStage(settings), StereoViewStage(replace(settings, networks=False))
+    stage, flat = StereoViewStage(settings, is_photo=True), StereoViewStage(replace(settings, networks=False))
     tallies: dict[str, Tally] = {}
     for sample in tqdm(samples, "stereo", disable=None):
         assert sample.partner

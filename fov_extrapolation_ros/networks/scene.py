@@ -1,17 +1,53 @@
-"""Depth, its errors of shape and of scale, and labels from one image, on a shared encoder."""
+"""What a scene network says of one image, and the small network, which is quick enough for video on a CPU."""
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
 
 from fov_extrapolation_ros.labels import Label
-from fov_extrapolation_ros.networks.mobilenet import CHANNELS, Decoder, Encoder, PreciseHead, convolution, upsampled
+from fov_extrapolation_ros.networks.mobilenet import (
+    CHANNELS,
+    Decoder,
+    Encoder,
+    PreciseHead,
+    convolution,
+    input_shape,
+    upsampled,
+)
 from fov_extrapolation_ros.networks.weights import Network
 
-_TYPICAL_LOG_PARALLAX, _TYPICAL_LOG_ERROR = 3.0, -2.3
+TYPICAL_LOG_PARALLAX, TYPICAL_LOG_ERROR = 3.0, -2.3
 _LEAST_SCALE_ERROR, _UNTRAINED_SCALE_ERROR, _MOST_SCALE_ERROR = 0.05, 0.1, 1.0
+_UNTRAINED_BORDER_LOGIT = -3.0
+
+
+class SceneMaps(NamedTuple):
+    """Parallax is focal length over depth: the input's pixels of disparity per metre of baseline. Zooming in and moving
+    closer change it alike, so a network need not be told the focal length.
+
+    Both errors are expected absolute errors of its logarithm.
+    """
+
+    log_parallax: Tensor
+    error: Tensor  # of the shape: what remains at each pixel once the scale is right
+    logits: Tensor  # of the 19 labels
+    scale_error: Tensor  # (N, 1, 1, 1), shared by the whole picture
+    borders: Tensor  # the logit that two things meet at a pixel
+
+    def at_one_size(self) -> "SceneMaps":
+        logits, borders = (upsampled(each, self.error) for each in (self.logits, self.borders))
+        return self._replace(logits=logits, borders=borders)
+
+
+def border_head(channels: int, kernel: int) -> nn.Conv2d:
+    """Until it is trained, it finds no border."""
+    head = nn.Conv2d(channels, 1, kernel, padding=kernel // 2)
+    nn.init.zeros_(head.weight)
+    nn.init.constant_(cast(Tensor, head.bias), _UNTRAINED_BORDER_LOGIT)
+    return head
 
 
 class SceneHeads(nn.Module):
@@ -24,7 +60,7 @@ class SceneHeads(nn.Module):
     def forward(self, decoded: list[Tensor]) -> tuple[Tensor, Tensor, Tensor]:
         log_parallax, log_error = self.depth(decoded[0]).chunk(2, 1)
         logits = self.fine_labels(decoded[0]) + upsampled(self.coarse_labels(decoded[2]), decoded[0])
-        return log_parallax + _TYPICAL_LOG_PARALLAX, torch.exp(log_error + _TYPICAL_LOG_ERROR), logits
+        return log_parallax + TYPICAL_LOG_PARALLAX, torch.exp(log_error + TYPICAL_LOG_ERROR), logits
 
 
 def unfamiliarity(scale_error: Tensor) -> Tensor:
@@ -57,27 +93,21 @@ class Familiarity(nn.Module):
 
 
 class SceneNetwork(Network):
-    """Predicts parallax, focal length over depth: the input's pixels of disparity per metre of baseline.
-
-    Zooming in and moving closer change that alike, so the network need not be told the focal length.
-    """
-
     name = "scene"
-    added = ("familiarity.",)
+    added = ("familiarity.", "borders.")
+    input_shape = staticmethod(input_shape)
 
     def __init__(self, widths: Sequence[int] = (16, 32, 64, 128, 192)) -> None:
         super().__init__(widths=list(widths))
         self.encoder, self.decoder, self.heads = Encoder(), Decoder(list(widths)), SceneHeads(widths)
         self.familiarity = Familiarity(CHANNELS[-1] + sum(widths[2:]))
+        self.borders = nn.Sequential(convolution(widths[1] + widths[2], widths[0], 1), border_head(widths[0], 3))
 
-    def forward(self, bgr: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """Log parallax, its error of shape and 19 logits at half the input's size, and the (N, 1, 1, 1) scale error.
-
-        Both errors are expected absolute errors of the logarithm: the scale's is shared by the whole picture, and
-        the shape's is what remains at each pixel.
-        """
+    def forward(self, bgr: Tensor) -> SceneMaps:
+        """Maps have half the input's size."""
         encoded = self.encoder(bgr)
         decoded = self.decoder(encoded)
         log_parallax, error, logits = self.heads.forward(decoded)
         error, scale_error = self.familiarity.forward([encoded[-1], *decoded[2:]], error)
-        return log_parallax, error, logits, scale_error
+        borders = self.borders(torch.cat([decoded[1], upsampled(decoded[2], decoded[1])], 1))
+        return SceneMaps(log_parallax, error, logits, scale_error, upsampled(borders, error))

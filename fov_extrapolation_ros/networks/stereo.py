@@ -10,21 +10,29 @@ import torch
 from torch import Tensor, nn
 
 from fov_extrapolation_ros.networks.attention import zeroed
-from fov_extrapolation_ros.networks.mobilenet import Decoder, Encoder, PreciseHead, convolution, upsampled
-from fov_extrapolation_ros.networks.scene import SceneNetwork
+from fov_extrapolation_ros.networks.mobilenet import CHANNELS, Decoder, Encoder, PreciseHead, convolution, upsampled
+from fov_extrapolation_ros.networks.scene import TYPICAL_LOG_ERROR, TYPICAL_LOG_PARALLAX, Familiarity, SceneNetwork
 from fov_extrapolation_ros.networks.weights import Network
 
-_TYPICAL_LOG_PARALLAX, _TYPICAL_FADE_LOGIT = 3.0, -1.2
+_TYPICAL_FADE_LOGIT = -1.2
 
 
 class DisparityPredictor(nn.Module):
     def __init__(self, widths: Sequence[int]) -> None:
         super().__init__()
         self.encoder, self.decoder, self.head = Encoder(), Decoder(list(widths)), PreciseHead(widths[0], 1)
+        self.log_error, self.familiarity = (
+            zeroed(PreciseHead(widths[0], 1)),
+            Familiarity(CHANNELS[-1] + sum(widths[2:])),
+        )
 
-    def forward(self, bgr: Tensor) -> Tensor:
-        """Log parallax, as SceneNetwork's, at half the input's size."""
-        return self.head.forward(self.decoder(self.encoder(bgr))[0]) + _TYPICAL_LOG_PARALLAX
+    def forward(self, bgr: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Log parallax and its errors of shape and of scale, as the small scene network's."""
+        encoded = self.encoder(bgr)
+        decoded = self.decoder(encoded)
+        error = torch.exp(self.log_error(decoded[0]) + TYPICAL_LOG_ERROR)
+        errors = self.familiarity.forward([encoded[-1], *decoded[2:]], error)
+        return self.head.forward(decoded[0]) + TYPICAL_LOG_PARALLAX, *errors
 
 
 class _Hourglass(nn.Module):
@@ -80,6 +88,7 @@ class Mender(nn.Module):
 
 class StereoNetwork(Network):
     name = "stereo"
+    added = ("predictor.log_error.", "predictor.familiarity.")
 
     def __init__(
         self, widths: Sequence[int] = (16, 32, 64, 128, 192), mender_width: int = 12, joint: bool = False
@@ -87,12 +96,17 @@ class StereoNetwork(Network):
         super().__init__(widths=list(widths), mender_width=mender_width, joint=joint)
         self.predictor, self.mender = DisparityPredictor(widths), Mender(mender_width, joint)
 
+    def restart_predictor(self, scene: SceneNetwork) -> None:
+        """From the scene network's depth, which has learned from far more."""
+        self.predictor, known = DisparityPredictor(scene.architecture["widths"]), scene.state_dict()
+        self.architecture["widths"] = scene.architecture["widths"]
+        for name, values in scene.heads.depth.state_dict().items():
+            known[f"head.{name}"], known[f"log_error.{name}"] = values.chunk(2)
+        self.predictor.load_state_dict({name: known[name] for name in self.predictor.state_dict()})
+
     @classmethod
     def after(cls, scene: SceneNetwork) -> "StereoNetwork":
-        """A new one whose predictor starts with the scene network's depth, which has learned from far more."""
-        network = cls(scene.architecture["widths"], mender_width=16, joint=True)
-        head = {f"head.{name}": values[:1] for name, values in scene.heads.depth.state_dict().items()}
-        known = scene.state_dict() | head
-        network.predictor.load_state_dict({name: known[name] for name in network.predictor.state_dict()})
+        network = cls(mender_width=16, joint=True)
+        network.restart_predictor(scene)
         zeroed(network.mender.both.head)
         return network

@@ -14,12 +14,14 @@ from fov_extrapolation_ros.errors import InputError
 from fov_extrapolation_ros.staging import new_file
 
 FORMAT = 1
+_RUN = 32  # values that share a step, when they are stored in 8 bits
 SHIPPED = Path(__file__).resolve().parent.parent / "weights"
 
 
 class Network(nn.Module):
     name: ClassVar[str]
     added: ClassVar[tuple[str, ...]] = ()  # prefixes of the tensors that older files lack
+    quantised: ClassVar[tuple[str, ...]] = ()  # prefixes of the matrices that are stored in 8 bits
 
     def __init__(self, **architecture: Any) -> None:
         """`architecture` holds the subclass's own arguments, which rebuild it."""
@@ -86,6 +88,10 @@ def save_network(network: Network, folder: Path) -> None:
     tensors = {name: values.half() if values.dim() > 1 else values for name, values in network.state_dict().items()}
     if not all(torch.isfinite(values).all() for values in tensors.values()):
         raise InputError(f"training the {network.name} network diverged: lower --learning-rate")
+    for name in [name for name in tensors if name.startswith(network.quantised) and tensors[name].dim() == 2]:
+        runs = network.get_parameter(name).detach().unflatten(1, (-1, _RUN))
+        step = (runs.abs().amax(2, keepdim=True) / 127).half().clamp(min=1e-7)
+        tensors |= {name: (runs / step).round().clamp(-127, 127).to(torch.int8), f"{name}.step": step}
     write_tensors(
         file_of(folder, network.name), tensors, {"network": network.name, "architecture": network.architecture}
     )
@@ -97,6 +103,8 @@ def load_network(kind: type[Loaded], folder: Path) -> Loaded:
     if metadata.get("network") != kind.name:
         raise InputError(f"{path} holds the {metadata.get('network')} network, not {kind.name}: restore the right file")
     try:
+        for name in [each.removesuffix(".step") for each in tensors if each.endswith(".step")]:
+            tensors[name] = (tensors[name] * tensors.pop(f"{name}.step").float()).flatten(1)
         network = kind(**metadata["architecture"])
         network.load_state_dict(network.migrated(tensors))
     except (KeyError, TypeError, RuntimeError) as error:

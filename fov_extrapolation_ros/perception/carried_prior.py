@@ -56,6 +56,7 @@ class LastPrior:
             log_inverse_depth=read(prior.log_inverse_depth, places, is_smooth=True) + np.log(zoom),
             error=np.maximum(read(prior.error, places), np.float32(_UNSEEN_ERROR) * is_unseen),
             labels=read(prior.labels, places),
+            borders=read(prior.borders.view(np.uint8), places) > 0,
         )
 
 

@@ -11,6 +11,7 @@ import torch
 
 from fov_extrapolation_ros.backends.backend import Backend
 from fov_extrapolation_ros.backends.devices import to_array, to_planes, uploaded
+from fov_extrapolation_ros.backends.scene_model import SceneModel
 from fov_extrapolation_ros.errors import InputError
 from fov_extrapolation_ros.geometry.camera import Camera
 from fov_extrapolation_ros.geometry.ground import flat_world
@@ -19,13 +20,13 @@ from fov_extrapolation_ros.labels import UNKNOWN_LABEL, Label, is_movable
 from fov_extrapolation_ros.memory.scene import MEAN_TO_SIGMA, WORST_ERROR, working
 from fov_extrapolation_ros.networks.mobilenet import input_shape
 from fov_extrapolation_ros.networks.pose import PoseNetwork
-from fov_extrapolation_ros.networks.scene import SceneNetwork
 from fov_extrapolation_ros.perception.scale import KNOWN_SCALE_ERROR
 from fov_extrapolation_ros.settings import Settings
 
 _NEGLIGIBLE_ROLL = math.radians(10)
 _FLAT_WORLD_ERROR, _MOVABLE_ERROR, _LEAST_ERROR = 0.6, 0.2, 0.05
 _SURE_LABEL, _SURE_MOVABLE = 0.85, 0.5  # probabilities
+_BORDER_LOGIT = -1.0
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ class Prior:
     log_inverse_depth: np.ndarray
     error: np.ndarray  # of its shape
     labels: np.ndarray
+    borders: np.ndarray  # where two people or vehicles meet
     scale_error: float  # of the metres as a whole; large for a scene that the network does not recognise
 
     @property
@@ -57,27 +59,27 @@ class FlatWorld:
         flat = flat_world(upright, settings.assumed_camera_height, settings.camera_pitch, torch.device("cpu")).log()
         values = _turning_back(upright, working(camera), turn)(to_array(flat))
         labels = np.full(values.shape, UNKNOWN_LABEL, np.uint8)
-        return Prior(values, np.full_like(values, _FLAT_WORLD_ERROR), labels, WORST_ERROR)
+        return Prior(values, np.full_like(values, _FLAT_WORLD_ERROR), labels, np.zeros(values.shape, bool), WORST_ERROR)
 
     def motion(self, before: np.ndarray, after: np.ndarray, camera: Camera, inverse_depth: np.ndarray) -> None:
         return None
 
 
 class Networks:
-    def __init__(self, backend: Backend) -> None:
-        self._device = backend.device
-        self._scene, self._pose = (backend.compiled(backend.load(kind)) for kind in (SceneNetwork, PoseNetwork))
+    def __init__(self, settings: Settings, backend: Backend) -> None:
+        self._device, self._scene = backend.device, SceneModel(settings, backend)
+        self._pose = backend.compiled(backend.load(PoseNetwork))
 
     def __call__(self, bgr: np.ndarray, camera: Camera, roll_rad: float = 0.0, is_credible: bool = True) -> Prior:
         """`bgr` is of any size. If not `is_credible`, the network's metres do not count whatever it thinks."""
         upright, turn = _upright(camera, roll_rad)
-        seen = upright.resized(*input_shape(upright)[::-1])
+        seen = self._scene.seen(upright)
         if turn is not None:  # the network knows only upright pictures
             given = camera.resized(*bgr.shape[1::-1])
             warp = seen.matrix @ turn @ np.linalg.inv(given.matrix)
             bgr = cv2.warpAffine(bgr, warp[:2], seen.shape[::-1], borderMode=cv2.BORDER_REFLECT)
-        outputs = self._scene(to_planes(cv2.resize(bgr, seen.shape[::-1]), self._device)[None])
-        (log_parallax,), (error,), logits, stated = (to_array(each[0]) for each in outputs)
+        outputs = self._scene(cv2.resize(bgr, seen.shape[::-1]), seen)
+        (log_parallax,), (error,), logits, stated, (borders,) = (to_array(each[0]) for each in outputs)
         if not np.isfinite(log_parallax.sum() + error.sum() + logits.sum()):
             raise InputError("the scene network overflowed: set `backend` to eager, which runs it in float32")
         on_grid = _turning_back(upright.resized(*error.shape[::-1]), working(camera), turn)
@@ -89,7 +91,8 @@ class Networks:
             labels[probability < np.where(is_movable(labels), _SURE_MOVABLE, _SURE_LABEL)] = UNKNOWN_LABEL
             depth = np.maximum(depth, np.median(depth[::4, ::4]) - 2.5)  # a white wall may pass for sky
         error = np.maximum(MEAN_TO_SIGMA * on_grid(error), np.float32(_MOVABLE_ERROR) * is_movable(labels))
-        return Prior(depth, error.clip(max(_LEAST_ERROR, 0.35 * scale_error)), labels, scale_error)
+        error = error.clip(max(_LEAST_ERROR, 0.35 * scale_error))
+        return Prior(depth, error, labels, on_grid(borders) > _BORDER_LOGIT, scale_error)
 
     def motion(self, before: np.ndarray, after: np.ndarray, camera: Camera, inverse_depth: np.ndarray) -> np.ndarray:
         """The pose network's guess at `after_from_before`, for two BGR pictures and the first one's depth."""

@@ -93,7 +93,9 @@ class Loop:
         recent: list[dict[str, torch.Tensor]] = []
         while (progress := self._progress) < 1:
             rate = (options.learning_rate or task.learning_rate) * task.rate_at(progress)
-            recent = [*recent[-49:], step(next(batches), progress, rate)]
+            if (batch := next(batches, None)) is None:
+                raise InputError(f"no picture of the data can teach `{self._name}`: add labels or depth to --data")
+            recent = [*recent[-49:], step(batch, progress, rate)]
             self._step, self._spent_s = self._step + 1, time.monotonic() - started
             if accelerator.num_processes > 1:  # all must stop at the same step
                 self._spent_s = float(broadcast(torch.tensor(self._spent_s, device=accelerator.device)))

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 MOBILENET = "timm/mobilenetv3_large_100.ra_in1k"
 VGG = "timm/vgg16.tv_in1k"
-DETR = "facebook/detr-resnet-50"
+DINOV2 = "facebook/dinov2-small"
 
 
 def download(repository: str) -> dict[str, Tensor]:

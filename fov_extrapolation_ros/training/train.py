@@ -7,10 +7,11 @@ from pathlib import Path
 
 from accelerate import Accelerator
 
-from fov_extrapolation_ros.datasets.clips import Clip, Sample, samples_of, split
+from fov_extrapolation_ros.datasets.clips import Clip, samples_of, split
 from fov_extrapolation_ros.datasets.layouts import read_split
 from fov_extrapolation_ros.errors import InputError
 from fov_extrapolation_ros.networks.aggregator import NEW_SIZE, AggregatorNetwork
+from fov_extrapolation_ros.networks.large_scene import LargeSceneNetwork, large_folder
 from fov_extrapolation_ros.networks.pose import PoseNetwork
 from fov_extrapolation_ros.networks.scene import SceneNetwork
 from fov_extrapolation_ros.networks.stereo import StereoNetwork
@@ -22,22 +23,25 @@ from fov_extrapolation_ros.training import pretrained
 from fov_extrapolation_ros.training.adaptation import depth_error, keep_the_better
 from fov_extrapolation_ros.training.data.episodes import draw_episodes, episode_folder, record
 from fov_extrapolation_ros.training.data.matching import match_pairs
+from fov_extrapolation_ros.training.data.negatives import stored_negatives
 from fov_extrapolation_ros.training.data.perceived import perceive
 from fov_extrapolation_ros.training.data.sources import Sources
 from fov_extrapolation_ros.training.data.targets import Targets
-from fov_extrapolation_ros.training.data.teaching import taught_by_scene_network, taught_by_teacher, worth_a_teacher
+from fov_extrapolation_ros.training.data.teaching import AnyTeacher, taught_by, worth_a_teacher
+from fov_extrapolation_ros.training.data.tokens import TokenStore
 from fov_extrapolation_ros.training.loop import Loop, checkpoint_of, start_accelerator
 from fov_extrapolation_ros.training.losses.discriminator import Discriminators
 from fov_extrapolation_ros.training.options import TrainOptions
 from fov_extrapolation_ros.training.tasks.aggregator import AggregatorRecipe, AggregatorTask
+from fov_extrapolation_ros.training.tasks.large_scene import DecoderTask, Probe, ProbeTask, TunedTask
 from fov_extrapolation_ros.training.tasks.motion import MotionTask
-from fov_extrapolation_ros.training.tasks.scene import SupervisedTask
+from fov_extrapolation_ros.training.tasks.scene import Parts, SupervisedTask
 from fov_extrapolation_ros.training.tasks.stereo import StereoRecipe, StereoTask
 from fov_extrapolation_ros.training.tasks.task import Task, read_recipe
-from fov_extrapolation_ros.training.tasks.teacher import TeacherTask, TunedTeacherTask
 from fov_extrapolation_ros.training.teacher import Teacher
 
 _MARK = ".training"
+_CPU_PICTURES, _PROBE_SHARE, _STREETS_PER_NEGATIVE = 175, 0.15, 8
 
 
 class _Run:
@@ -46,20 +50,29 @@ class _Run:
         self.parts = split(clips, options.held_out)
         self.advice = f"The weights are in {options.output}: set `weights` to that folder"
 
-    def targets(self, *teachers: Network | None, used: list[Sample] | None = None) -> Targets:
-        """Each teacher takes the pictures that those before it left. Only the `used` ones are matched."""
+    def targets(self, *teachers: AnyTeacher | None, most: int = 0) -> Targets:
+        """Each teacher takes the pictures that those before it left: a slow one about `most` of each set."""
         targets, workers, device = Targets(self.options.cache_folder), self.options.workers, self.accelerator.device
         with self.accelerator.local_main_process_first():
-            match_pairs(targets, samples_of(self.clips) if used is None else used, workers)
-            for teacher in teachers:
-                if isinstance(teacher, Teacher):
-                    targets = taught_by_teacher(targets, teacher, self.clips, device, workers)
-                elif isinstance(teacher, SceneNetwork):
-                    targets = taught_by_scene_network(targets, teacher, self.clips, device, workers)
+            match_pairs(targets, samples_of(self.clips), workers)
+            for teacher in filter(None, teachers):
+                samples = worth_a_teacher(self.clips, 0 if isinstance(teacher, SceneNetwork) else self.most(most))
+                targets = taught_by(teacher, targets, samples, device, workers)
         return targets
 
-    def teacher(self, folder: Path | None) -> Network | None:
-        return load_network(Teacher, folder) if folder else None
+    def most(self, pictures: int) -> int:
+        return pictures or _CPU_PICTURES * (self.accelerator.device.type == "cpu")
+
+    def judged(self, targets: Targets) -> Parts:
+        training, held_out = (
+            [Clip(list(map(targets.judged, clip.samples)), clip.is_video) for clip in part] for part in self.parts
+        )
+        return training, held_out
+
+    def teacher(self, folder: Path | None) -> AnyTeacher | None:
+        if folder and file_of(folder, Teacher.name).is_file():
+            return load_network(Teacher, folder)
+        return load_network(LargeSceneNetwork, folder) if folder else None
 
     def scene(self) -> SceneNetwork:
         if self.options.start:
@@ -84,35 +97,54 @@ def _resumed(kind: type[Loaded], options: TrainOptions) -> Loaded | None:
     return load_network(kind, options.output) if checkpoint_of(options.output, kind.name).is_file() else None
 
 
-def _teacher(run: _Run, share: float = 1.0) -> None:
-    _need_labels(run)
-    options, device = run.options, run.accelerator.device
-    teacher = _resumed(Teacher, options) or Teacher.new(tuned=device.type == "cuda")
-    known = [sample for sample in worth_a_teacher(run.clips, device) if sample.labels or sample.partner]
-    if not teacher.dino:
-        with run.accelerator.local_main_process_first():
-            teacher.backbone.make(options.cache_folder, known, device, options.workers)
-    task = TunedTeacherTask if teacher.dino else TeacherTask
-    run.fit(task(teacher, known, run.parts, run.targets(used=known)), "teacher", share)
-
-
 @dataclass(frozen=True)
-class LabelsRecipe(Checked):
-    distil: bool = setting(
-        True, "False learns from people's labels alone, which suits a machine too slow for a teacher."
+class _Taught(Checked):
+    pictures: int = setting(
+        0, "About how many of each set DINOv2 sees. 0 is 175 on a CPU, and all on a GPU.", (0, 10**7)
     )
 
 
-def _labels(run: _Run) -> None:
-    options, teacher, share = run.options, run.options.teacher, 1.0
-    if not teacher and read_recipe(LabelsRecipe, options.recipe).distil:
-        teacher, share = options.output, 0.5
-        _teacher(run, share)
-    if not teacher:
+@dataclass(frozen=True)
+class TeacherRecipe(_Taught):
+    tuned: bool = setting(False, "DINOv2 learns too, from varied windows. That takes a GPU.")
+
+
+@dataclass(frozen=True)
+class LabelsRecipe(_Taught):
+    distil: bool = setting(True, "False learns from people's labels and measured depth alone.")
+
+
+def _teacher(run: _Run) -> None:
+    options, recipe = run.options, read_recipe(TeacherRecipe, run.options.recipe)
+    if earlier := _resumed(Teacher, options) if file_of(options.output, Teacher.name).is_file() else None:
+        return run.fit(TunedTask(earlier, run.parts, run.targets()), "teacher")
+    network = load_network(LargeSceneNetwork, large_folder(options.start)) if options.start else LargeSceneNetwork()
+    if not options.start:
         _need_labels(run)
-    used = worth_a_teacher(run.clips, run.accelerator.device) if teacher else None
-    targets = run.targets(run.teacher(teacher), used=used)
-    run.fit(SupervisedTask(run.scene(), run.parts, targets, not options.start), "labels", share)
+        pretrained.load_into(network.dino, pretrained.DINOV2)
+    if not any(sample.depth or sample.partner for sample in samples_of(run.parts[0])):
+        raise InputError("the data has neither depth nor stereo pairs: add some to --data")
+    if recipe.tuned:
+        return run.fit(TunedTask(network, run.parts, run.targets()), "teacher")
+    targets, store, probe = run.targets(), TokenStore(options.cache_folder, network), Probe()
+    with run.accelerator.local_main_process_first():
+        worthy = worth_a_teacher(run.clips, run.most(recipe.pictures))
+        streets = [sample for sample in worthy if sample.from_car]
+        negatives = stored_negatives(streets[::_STREETS_PER_NEGATIVE], options.cache_folder)
+        store.make(worthy + samples_of(negatives), run.accelerator.device, options.workers)
+    run.fit(ProbeTask(probe, run.parts, targets, store), Probe.name, _PROBE_SHARE)
+    task = DecoderTask(
+        network, probe, split(run.clips + negatives, options.held_out), targets, store, not options.start
+    )
+    return run.fit(task, "teacher", 1 - _PROBE_SHARE)
+
+
+def _labels(run: _Run) -> None:
+    options, recipe = run.options, read_recipe(LabelsRecipe, run.options.recipe)
+    if not (teacher := options.teacher or (large_folder(options.weights or SHIPPED) if recipe.distil else None)):
+        _need_labels(run)
+    targets = run.targets(run.teacher(teacher), most=recipe.pictures)
+    run.fit(SupervisedTask(run.scene(), run.judged(targets), targets, not options.start), "labels")
 
 
 def _need_labels(run: _Run) -> None:
@@ -150,9 +182,12 @@ def _stereo(run: _Run) -> None:
         raise InputError(f"`phases` is {recipe.phases}: give rising digits from 1 to 3, such as 123")
     if not any(sample.partner for clip in run.parts[0] for sample in clip.samples):
         raise InputError("the data has no stereo pairs: add some to --data")
-    network = _resumed(StereoNetwork, options) or _started(StereoNetwork, options)
-    network = network or StereoNetwork.after(load_network(SceneNetwork, options.weights or SHIPPED))
-    run.fit(StereoTask(network, run.parts, run.targets(run.teacher(options.teacher)), recipe), "stereo")
+    scene, network = load_network(SceneNetwork, options.weights or SHIPPED), _started(StereoNetwork, options)
+    if network and recipe.restart:
+        network.restart_predictor(scene)
+    network = _resumed(StereoNetwork, options) or network or StereoNetwork.after(scene)
+    targets = run.targets(run.teacher(options.teacher))
+    run.fit(StereoTask(network, run.judged(targets), targets, recipe), "stereo")
 
 
 def _aggregator(run: _Run) -> None:
@@ -192,7 +227,7 @@ _TRAINERS: dict[str, Callable[[_Run], None]] = {
 
 def train(network: str, options: TrainOptions) -> str:
     """Returns what to do with the result. Running it again with the same output resumes."""
-    if network in ("teacher", "depth"):
+    if network == "depth":
         read_recipe(Checked, options.recipe)
     accelerator = start_accelerator(options)
     with accelerator.local_main_process_first():
@@ -203,7 +238,7 @@ def train(network: str, options: TrainOptions) -> str:
     run = _Run(options, accelerator, clips)
     _TRAINERS[network](run)
     if accelerator.is_main_process:
-        _complete(options.output, options.weights or SHIPPED)
+        _complete(options.output, options.weights or SHIPPED, network in ("teacher", "aggregator"))
     accelerator.end_training()
     return run.advice if accelerator.is_main_process else ""
 
@@ -217,9 +252,13 @@ def _claim(output: Path, network: str) -> None:
         mark.touch()
 
 
-def _complete(output: Path, start: Path) -> None:
-    """Adds the networks that were not trained, so that the folder can be given as `weights`."""
+def _complete(output: Path, start: Path, with_large: bool) -> None:
+    """Adds the networks that were not trained, so that the folder can be given as `weights`.
+
+    The large network would be chosen over a small one or a stereo predictor, so it stays out where those were trained.
+    """
     for path in [*start.glob("*.safetensors"), *SHIPPED.glob("*.safetensors")]:
-        if path.stem != "teacher" and not (output / path.name).exists():
+        is_wanted = path.stem != LargeSceneNetwork.name or (with_large and path.parent == start)
+        if is_wanted and path.stem not in (Teacher.name, Probe.name) and not (output / path.name).exists():
             with new_file(output / path.name) as staged:
                 shutil.copyfile(path, staged)

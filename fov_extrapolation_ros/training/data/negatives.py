@@ -1,9 +1,16 @@
 """Pictures whose metres nobody can tell, made from ordinary ones: they teach the scene network to say so."""
 
 from collections.abc import Callable
+from pathlib import Path
 
 import cv2
 import numpy as np
+
+from fov_extrapolation_ros.datasets.clips import Clip, Sample
+from fov_extrapolation_ros.datasets.photo_sets import HFOV
+from fov_extrapolation_ros.geometry.camera import Camera
+from fov_extrapolation_ros.inputs.image_file import read_image
+from fov_extrapolation_ros.training.data import cache
 
 Random = np.random.Generator
 
@@ -89,3 +96,15 @@ _KINDS: tuple[Callable[[np.ndarray, Random], np.ndarray], ...] = (
 
 def negative_of(image: np.ndarray, random: Random) -> np.ndarray:
     return np.ascontiguousarray(_KINDS[random.integers(len(_KINDS))](image, random).clip(0, 255), np.uint8)
+
+
+def stored_negatives(streets: list[Sample], folder: Path) -> list[Clip]:
+    """One of each, as files, for a network whose tokens are stored."""
+    samples = []
+    for number, street in enumerate(streets):
+        if not (path := folder / "negatives" / f"{street.key}.jpg").is_file():
+            picture = cache.fitted(read_image(street.image), cache.canonical(street.camera))
+            cache.write_image(path, negative_of(picture[:, : 2 * len(picture)], np.random.default_rng(number)))
+        rows, columns = read_image(path).shape[:2]
+        samples.append(Sample(path, Camera.from_hfov(columns, rows, HFOV), from_car=False))
+    return [Clip(samples, is_video=False)] if samples else []

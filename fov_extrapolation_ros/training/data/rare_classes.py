@@ -7,8 +7,8 @@ import cv2
 import numpy as np
 from scipy import ndimage
 
-from fov_extrapolation_ros.datasets.clips import Clip
-from fov_extrapolation_ros.datasets.label_sets import LabelSet
+from fov_extrapolation_ros.datasets.clips import Clip, Sample
+from fov_extrapolation_ros.datasets.label_sets import MEMBERS, SURE_BORDER, LabelSet
 from fov_extrapolation_ros.labels import UNKNOWN_LABEL, Label
 from fov_extrapolation_ros.training.data import cache
 from fov_extrapolation_ros.training.data.crops import Sampler, Window
@@ -23,7 +23,7 @@ _KINDS: dict[tuple[int, ...], float] = {
 }  # fmt: skip
 _SOUGHT = (*(label for kind in _KINDS for label in kind), Label.WALL, Label.FENCE)
 _MOST_SEARCHED, _FEWEST_PIXELS, _FEWEST_ROWS = 3000, 60, 16
-_PERSON_HEIGHT_M = 1.7
+_PERSON_HEIGHT_M, _STANDING_ROWS, _MOST_POSING = 1.7, 64, 900
 
 
 @dataclass(frozen=True)
@@ -36,16 +36,36 @@ class CutOut:
 
 
 class RareClasses:
-    def __init__(self, sampler: Sampler, targets: Targets) -> None:
+    def __init__(self, streets: Sampler, people: Sampler, targets: Targets) -> None:
         self._targets = targets
         self._holders: dict[int, list[tuple[Clip, int]]] = defaultdict(list)
         self._cut_outs: dict[tuple[int, ...], list[CutOut]] = defaultdict(list)
-        for clip, place in sampler.spread(_MOST_SEARCHED):
+        for clip, place in streets.spread(_MOST_SEARCHED):
             labels = targets.label_sets(clip.samples[place])
             counts = np.bincount(labels.ravel(), minlength=256)
             for label in (each for each in _SOUGHT if counts[each] >= _FEWEST_PIXELS):
                 self._holders[label].append((clip, place))
             self._cut(clip, place, labels, [kind for kind in _KINDS if counts[list(kind)].sum() >= _FEWEST_PIXELS])
+        for clip, place in people.spread(_MOST_POSING):
+            self._cut_standing(clip.samples[place])
+
+    def _cut_standing(self, sample: Sample) -> None:
+        """A photo's largest person, if whole and upright, at the size of one in a street."""
+        is_person = np.isin(self._targets.label_sets(sample), (Label.PERSON, LabelSet.PEOPLE))
+        count, pieces, boxes, _ = cv2.connectedComponentsWithStats(is_person.view(np.uint8))
+        number = int(boxes[1:, cv2.CC_STAT_AREA].argmax()) + 1 if count > 1 else 0
+        left, top, width, height = boxes[number, :4]
+        if number and height > max(2.2 * width, _STANDING_ROWS) and top > 0 and top + height < len(pieces):
+            at, size = (
+                np.s_[top : top + height, left : left + width],
+                (1 + width * _STANDING_ROWS // height, _STANDING_ROWS),
+            )
+            bgr, cover = (
+                cv2.resize(each, size, interpolation=cv2.INTER_AREA)
+                for each in (self._targets.image(sample)[at], (pieces[at] == number).astype(np.float32))
+            )
+            labels = np.full(cover.shape, Label.PERSON, np.uint8)
+            self._cut_outs[_PEOPLE[0]].append(CutOut(bgr, labels, cover > 0.5, _STANDING_ROWS / _PERSON_HEIGHT_M, 0.0))
 
     def _cut(self, clip: Clip, place: int, labels: np.ndarray, kinds: list[tuple[int, ...]]) -> None:
         sample = clip.samples[place]
@@ -88,17 +108,24 @@ class RareClasses:
         # Tall cut-outs have the most detail to give.
         cut_outs, heights = self._cut_outs[kind], np.array([len(each.mask) for each in self._cut_outs[kind]]) ** 2.0
         thing = cut_outs[random.choice(len(cut_outs), p=heights / heights.sum())]
-        is_near = horizon_row is None or random.random() < 0.3
-        zoom = float(np.exp(random.uniform(0.2, 1.5) if is_near else random.uniform(-0.7, 0.4)))
+        is_near = random.random() < (0.5 if horizon_row is None else 0.3)
+        zoom = float(np.exp(random.uniform(0.2, 1.3) if is_near else random.uniform(-1, 0.4)))
         height, width = window["labels"].shape
         if horizon_row is None:
             top = random.uniform(0.2, 0.7) * height - random.uniform(0.2, 0.8) * zoom * len(thing.mask)
         else:
             top = horizon_row + zoom * thing.parallax * thing.top_m
         across = zoom * random.choice([-1, 1]) * random.uniform(0.9, 1.15)
-        affine = np.array([[across, 0, random.uniform(0, width) - across * thing.mask.shape[1] / 2], [0, zoom, top]])
+        column, others = random.uniform(0, width), np.nonzero(_is_thing(window["labels"]).any(0))[0]
+        if len(others) and random.random() < 0.4:  # things that touch must be told apart
+            column = random.choice(others) + random.uniform(-0.7, 0.7) * across * thing.mask.shape[1]
+        affine = np.array([[across, 0, column - across * thing.mask.shape[1] / 2], [0, zoom, top]])
         thing = _dressed(thing, random) if kind in _PEOPLE else thing
         paste(window, thing, affine, knows_distance=horizon_row is not None)
+
+
+def _is_thing(labels: np.ndarray) -> np.ndarray:
+    return np.asarray(MEMBERS[:, Label.PERSON :].any(1))[labels]
 
 
 def _dressed(thing: CutOut, random: np.random.Generator) -> CutOut:
@@ -125,5 +152,13 @@ def paste(window: Window, thing: CutOut, affine: np.ndarray, knows_distance: boo
     labels = cv2.warpAffine(thing.labels, affine, size, flags=cv2.INTER_NEAREST, borderMode=cv2.BORDER_REPLICATE)
     is_its_own = np.isin(labels, np.unique(thing.labels[thing.mask]))
     window["image"] = cv2.blendLinear(bgr, window["image"], cover, 1 - cover)
+    near_own, near_other = (
+        cv2.dilate(each.view(np.uint8), np.ones((5, 5), np.uint8)) > 0
+        for each in (mask, _is_thing(window["labels"]) & ~mask)
+    )
+    window["borders"][mask] = UNKNOWN_LABEL  # a cut-out may be a group
+    window["borders"][near_own & near_other & _is_thing(thing.labels[thing.mask]).any()] = SURE_BORDER
     window["labels"][mask] = np.where(is_its_own, labels, UNKNOWN_LABEL)[mask]
-    window["taught"][mask], window["measured"][mask] = parallax * knows_distance, 0
+    if not knows_distance:  # it is at least as near as all that it hides
+        parallax = window["taught"][mask].max(initial=0)
+    window["taught"][mask], window["measured"][mask] = parallax, 0

@@ -1,19 +1,19 @@
 """Reading what is known of a sample: its own truth, and the supervision that was worked out into the cache."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import cv2
 import numpy as np
 
 from fov_extrapolation_ros.datasets.clips import Sample
-from fov_extrapolation_ros.datasets.label_sets import read_label_sets, without_sets
+from fov_extrapolation_ros.datasets.label_sets import borders_between, read_label_sets, without_sets
 from fov_extrapolation_ros.inputs.image_file import read_image
 from fov_extrapolation_ros.labels import UNKNOWN_LABEL
 from fov_extrapolation_ros.training.data import cache
 
 WINDOW = (192, 320)  # rows and columns of a training crop
-_FARTHEST_M = 500.0
+_FARTHEST_M, _SURE = 500.0, 0.3
 
 
 @dataclass(frozen=True)
@@ -26,15 +26,24 @@ class Targets:
     def path(self, kind: str, sample: Sample, suffix: str = "png") -> Path:
         return self.folder / kind / f"{sample.key}.{suffix}"
 
-    def _taught(self, kind: str, sample: Sample) -> Path | None:
-        return next((path for each in self.teachers if (path := self.path(f"{kind}-{each}", sample)).is_file()), None)
+    def _taught(self, kind: str, sample: Sample, suffix: str = "png") -> Path | None:
+        return next(filter(Path.is_file, (self.path(f"{kind}-{each}", sample, suffix) for each in self.teachers)), None)
 
     def is_taught(self, sample: Sample) -> bool:
         return self._taught("labels", sample) is not None
 
     def knows(self, sample: Sample) -> bool:
         """With a teacher, only what it has taught is worth a step."""
-        return bool(sample.labels or sample.depth or (self.is_taught(sample) if self.teachers else sample.partner))
+        if not self.teachers:
+            return bool(sample.labels or sample.depth or sample.partner)
+        return bool(sample.depth or (sample.labels and sample.from_car) or self.is_taught(sample))
+
+    def judged(self, sample: Sample) -> Sample:
+        """Where nobody knows whether a picture shows a street from a car, a teacher that is sure decides."""
+        if sample.from_car is None and not sample.labels and (path := self._taught("unfamiliar", sample, "npy")):
+            unfamiliar = float(np.load(path))
+            return replace(sample, from_car=None if _SURE < unfamiliar < 1 - _SURE else unfamiliar < 0.5)
+        return sample
 
     def image(self, sample: Sample, path: Path | None = None) -> np.ndarray:
         return cache.fitted(read_image(path or sample.image), cache.canonical(sample.camera))
@@ -64,6 +73,13 @@ class Targets:
         if sample.labels:
             return cache.fitted(read_label_sets(sample.labels), camera, cv2.INTER_NEAREST_EXACT)
         return np.full(camera.shape, UNKNOWN_LABEL, np.uint8)
+
+    def borders(self, sample: Sample) -> np.ndarray:
+        if sample.instances:
+            return borders_between(read_image(sample.instances, cv2.IMREAD_GRAYSCALE))
+        if path := self._taught("borders", sample):
+            return read_image(path, cv2.IMREAD_GRAYSCALE)
+        return np.full(cache.canonical(sample.camera).shape, UNKNOWN_LABEL, np.uint8)
 
     def labels(self, sample: Sample) -> np.ndarray:
         return without_sets(self.label_sets(sample))

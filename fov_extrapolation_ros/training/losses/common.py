@@ -6,19 +6,24 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from fov_extrapolation_ros.datasets.label_sets import MEMBERS, LabelSet
+from fov_extrapolation_ros.datasets.label_sets import MEMBERS, SURE_BORDER, LabelSet
 from fov_extrapolation_ros.geometry.sampling import box_blur
 from fov_extrapolation_ros.labels import UNKNOWN_LABEL, Label
 
 SKY_PARALLAX = 1.0
 _SOFTENING_PX = 1.5  # keeps the log from dwelling on far things, whose parallax is mostly noise
 # Rare classes count more, as they do in mIoU.
-_CLASS_WEIGHTS = (0.5, 1, 0.7, 2, 2, 2, 3, 3, 0.5, 0.8, 0.5, 4, 5, 0.8, 3, 4, 3, 5, 4)
-_NO_CLASS_WEIGHT = 0.5
+_CLASS_WEIGHTS = (0.5, 1, 0.7, 2, 2, 2, 3, 3, 0.5, 0.8, 0.5, 2.5, 5, 0.8, 3, 4, 3, 5, 4)
+_NO_CLASS_WEIGHT, _BORDER_GAIN = 0.5, 3.0
 
 
 def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
     return (values * mask).sum() / mask.expand_as(values).sum().clamp(min=1)
+
+
+def median_of(values: Tensor, mask: Tensor) -> Tensor:
+    """(N, 1, 1, 1): for each sample, and 0 where the mask is empty."""
+    return values.masked_fill(~mask, torch.nan).flatten(1).nanmedian(1).values.nan_to_num()[:, None, None, None]
 
 
 def gradients(maps: Tensor) -> tuple[Tensor, Tensor]:
@@ -31,7 +36,7 @@ def _label_tables(device: torch.device, rarity: float) -> tuple[Tensor, Tensor, 
     members = torch.tensor(MEMBERS, dtype=torch.float32)
     sizes = members.sum(1).clamp(min=1)
     weights = (members * torch.tensor(_CLASS_WEIGHTS) ** rarity).sum(1) / sizes
-    weights[LabelSet.NO_CLASS] = _NO_CLASS_WEIGHT
+    weights[LabelSet.NO_CLASS], weights[LabelSet.STILL] = _NO_CLASS_WEIGHT, 1
     return members.to(device), sizes.to(device), weights.to(device)
 
 
@@ -60,7 +65,9 @@ def parallax_target(measured: Tensor, taught: Tensor, labels: Tensor) -> Tensor:
         box_blur(torch.stack([measured, taught]) * (is_sound & (taught > 0)), 8) + 0.02 * taught + 1e-3
     )
     filled = measured.where(is_sound, taught * (near_measured / near_taught).clamp(0.6, 1.5))
-    return filled.masked_fill(labels == Label.SKY, SKY_PARALLAX)[:, None]
+    # If sky were the only target of some pictures, a network would put all pictures of their kind far away.
+    has_depth = (filled > 0).flatten(1).any(1)[:, None, None]
+    return filled.masked_fill((labels == Label.SKY) & has_depth, SKY_PARALLAX)[:, None]
 
 
 def parallax_loss(log_parallax: Tensor, target: Tensor) -> Tensor:
@@ -73,6 +80,16 @@ def parallax_loss(log_parallax: Tensor, target: Tensor) -> Tensor:
         for step, both in zip(gradients(coarse), pairs, strict=True):
             loss = loss + 0.25 * masked_mean(step.abs(), both)
     return loss
+
+
+def border_loss(logits: Tensor, borders: Tensor) -> Tensor:
+    """`borders` is (N, H, W), from 0 to `SURE_BORDER`, or unknown. They are few, so they count for more."""
+    wanted = borders / SURE_BORDER
+    each = F.binary_cross_entropy_with_logits(logits[:, 0], wanted.clamp(max=1), reduction="none")
+    is_known = borders != UNKNOWN_LABEL
+    return (each * (1 + _BORDER_GAIN * (borders == SURE_BORDER)) * is_known).sum() / (
+        is_known.sum() + 0.05 * each.numel()
+    )
 
 
 def expected_error_loss(expected: Tensor, actual: Tensor, mask: Tensor) -> Tensor:

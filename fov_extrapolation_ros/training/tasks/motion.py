@@ -20,8 +20,9 @@ from fov_extrapolation_ros.training.data.perceived import Viewpoints, neighbour
 from fov_extrapolation_ros.training.data.rare_classes import RareClasses
 from fov_extrapolation_ros.training.data.targets import WINDOW, Targets
 from fov_extrapolation_ros.training.losses import common as losses
+from fov_extrapolation_ros.training.losses.depth import unfamiliar_target
 from fov_extrapolation_ros.training.losses.reprojection import reprojection_loss
-from fov_extrapolation_ros.training.tasks.scene import Parts, SupervisedTask, unfamiliar_target
+from fov_extrapolation_ros.training.tasks.scene import Parts, SupervisedTask
 from fov_extrapolation_ros.training.tasks.task import Batch
 
 _SMOOTHNESS = 0.001
@@ -34,7 +35,6 @@ _RADIANS_TO_METRES = 20.0  # a street's depth, which makes errors of rotation an
 class MotionTask(SupervisedTask):
     """Adds two neighbouring frames and the stereo partner, and trains the pose network beside the depth."""
 
-    shares = {"labelled": 0.17, "coarse": 0.08, "other": 0.35, "indoor": 0.08, "rendered": 0.16, "rare": 0.16}  # noqa: RUF012
     held_out_batches = 6
 
     def __init__(
@@ -62,7 +62,7 @@ class MotionTask(SupervisedTask):
             return _NEW_POSE_RATE / self.learning_rate
         if self._adapts and parameter_name.startswith("network.familiarity"):
             return _FAMILIARITY_SHARE
-        return super().rate_share(parameter_name)
+        return 0.5 if parameter_name.startswith("network.encoder") else 1.0
 
     def batches(self, held_out: bool, size: int, random: np.random.Generator) -> Iterator[Batch]:
         """Windows with neighbours come first. In general training few have any, and only those are warped."""
@@ -113,7 +113,7 @@ class MotionTask(SupervisedTask):
     def forward(self, batch: Batch, progress: float) -> tuple[dict[str, Tensor], list[Tensor]]:
         # A few frames of one place would spoil the batch statistics of all others.
         if self._adapts:
-            self.fix_statistics()
+            self.fix_statistics(1.0)
         image, camera = planes(batch["image"]), (batch["matrix"], batch["at_rest"])
         jitter = ColourJitter.draw(len(image), image.device, self.training)
         batch = batch | {"unfamiliar": batch["unfamiliar"].clamp(min=self._least_unfamiliar)}

@@ -1,17 +1,17 @@
-"""Training the scene network and its teacher on single pictures."""
+"""Training a scene network on single pictures."""
 
+import re
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from fov_extrapolation_ros.datasets.clips import Clip, Sample
 from fov_extrapolation_ros.datasets.label_sets import LabelSet, is_coarse
 from fov_extrapolation_ros.labels import UNKNOWN_LABEL, Label
-from fov_extrapolation_ros.networks.scene import SceneNetwork, unfamiliarity
+from fov_extrapolation_ros.networks.scene import SceneMaps
 from fov_extrapolation_ros.networks.weights import Network
 from fov_extrapolation_ros.training.data.crops import TRUTH_MAPS, Crop, Sampler, Window
 from fov_extrapolation_ros.training.data.glare import GLARE_SHARE, with_glare
@@ -20,33 +20,41 @@ from fov_extrapolation_ros.training.data.negatives import negative_of
 from fov_extrapolation_ros.training.data.rare_classes import RareClasses
 from fov_extrapolation_ros.training.data.targets import WINDOW, Targets
 from fov_extrapolation_ros.training.losses import common as losses
+from fov_extrapolation_ros.training.losses.depth import DepthTruth, calibrate_errors, depth_terms, unfamiliar_target
 from fov_extrapolation_ros.training.tasks.task import Batch, Task, independent_batches
 
 Parts = tuple[list[Clip], list[Clip]]  # for training, and held out
-_FAMILIAR, _UNFAMILIAR = 0.02, 0.98  # the head's targets, which are scale errors of 0.07 and 0.98
 _GROUND = (Label.ROAD, Label.SIDEWALK, Label.TERRAIN, LabelSet.VERGE)
-_UNSCALED_SHARE = 0.15  # of the depth loss, that still asks for metres where they cannot be told
 _FIXED_STATISTICS_FROM = 0.8  # progress
+_NEW_SHARE = 10.0
+_MAPS = (*TRUTH_MAPS, "borders")
 
 
 def _kind(sample: Sample) -> str:
     if sample.is_rendered:
         return "rendered"
     if sample.from_car is False:
-        return "indoor"
-    return "other" if not sample.labels else "coarse" if is_coarse(sample.labels) else "labelled"
+        return "indoor" if sample.depth else "people" if sample.labels else "photos"
+    if not sample.labels:
+        return "other" if sample.from_car or sample.depth or sample.partner else "photos"
+    return "labelled" if sample.from_car and not is_coarse(sample.labels) else "coarse"
 
 
 class SupervisedTask(Task):
     """Labels and parallax, from people, depth cameras, stereo matching or a teacher."""
 
     # Of the windows, as far as the data has each kind.
-    shares = {"labelled": 0.14, "coarse": 0.09, "other": 0.33, "indoor": 0.06, "rendered": 0.17, "rare": 0.21}  # noqa: RUF012
-    negative_share = 0.06
-    paste_share = 0.55
+    shares = {  # noqa: RUF012
+        "labelled": 0.11, "coarse": 0.03, "other": 0.27, "rare": 0.1, "rendered": 0.1, "indoor": 0.1, "people": 0.19,
+        "photos": 0.1,
+    }  # fmt: skip
+    target_stride = 2  # of the window's pixels, for each of the outputs'
+    learns_error_from_teacher = True
+    negative_share = 0.04
+    paste_share = 0.35
     splice_share = 0.4
     knows_sky = False  # better than matching does, which spreads a pole's depth over the sky beside it
-    rarity = 0.85  # pasting and drawing favour rare classes already
+    rarity = 0.6  # pasting and drawing favour rare classes already
     held_out_batches = 20
 
     def __init__(
@@ -55,7 +63,7 @@ class SupervisedTask(Task):
     ) -> None:  # fmt: skip
         super().__init__()
         self.network, self._targets, self._clips, self._admit = network, targets, clips, admit or targets.knows
-        self.learning_rate = 2e-3 if is_new else 5e-4
+        self._is_new, self.learning_rate = is_new, 2e-3 if is_new else 5e-4
         self.believes_teachers_depth = True
 
     @property
@@ -63,14 +71,20 @@ class SupervisedTask(Task):
         return [self.network]
 
     def rate_share(self, parameter_name: str) -> float:
-        return 0.5 if parameter_name.startswith("network.encoder") else 1.0
+        """A trained encoder knows more than a short run can teach it again, and a start may lack the newer heads."""
+        if parameter_name.startswith("network.encoder"):
+            return 0.5 if self._is_new else 0.2
+        return _NEW_SHARE if not self._is_new and re.search("borders|familiarity", parameter_name) else 1.0
 
     def batches(self, held_out: bool, size: int, random: np.random.Generator) -> Iterator[Batch]:
         def sampler_of(*kinds: str) -> Sampler:
             return Sampler(self._clips[held_out], lambda sample: _kind(sample) in kinds and self._admit(sample))
 
         samplers = {kind: sampler for kind in self.shares if (sampler := sampler_of(kind))}
-        rare = None if held_out else RareClasses(sampler_of("labelled", "coarse", "other"), self._targets)
+        rare = None
+        if not held_out and "rare" in self.shares:
+            people = Sampler(self._clips[0], lambda sample: _kind(sample) == "people")
+            rare = RareClasses(sampler_of("labelled", "coarse", "other"), people, self._targets)
         kinds = [*samplers, *(["rare"] if rare else [])]
         shares = np.array([self.shares[kind] for kind in kinds])
 
@@ -78,9 +92,10 @@ class SupervisedTask(Task):
             kind = kinds[random.choice(len(kinds), p=shares / shares.sum())]
             clip, place, column = rare.draw(random) if rare and kind == "rare" else (*samplers[kind].draw(random), None)
             window = self.window(clip, place, column, random, rare)
-            # The outputs are half size. Any one of a cell's four pixels stands for it.
-            top, left = (0, 0) if held_out else random.integers(2, size=2)
-            return window | {name: np.ascontiguousarray(window[name][top::2, left::2]) for name in TRUTH_MAPS}
+            # Any one of a cell's pixels stands for it.
+            step = self.target_stride
+            top, left = (0, 0) if held_out else random.integers(step, size=2)
+            return window | {name: window[name][top::step, left::step].copy() for name in _MAPS if name in window}
 
         return independent_batches(draw, size) if samplers else iter(())
 
@@ -94,7 +109,8 @@ class SupervisedTask(Task):
 
     def plain_window(self, sample: Sample, crop: Crop) -> Window:
         window = crop.supervised(sample, self._targets) | {"labels": crop.labels(self._targets.label_sets(sample))}
-        return window | {"is_metric": np.array(sample.from_car is not False)}
+        borders = crop.labels(self._targets.borders(sample))
+        return window | {"borders": borders, "is_metric": np.array(sample.from_car is not False)}
 
     def varied(
         self, window: Window, is_familiar: bool | None, crop: Crop, random: np.random.Generator,
@@ -102,7 +118,7 @@ class SupervisedTask(Task):
     ) -> Window:  # fmt: skip
         """Adds the target of the scale's error, which is NaN where it could be either."""
         if rare is not None:
-            if is_familiar is False and random.random() < 0.4:
+            if is_familiar is False and random.random() < 0.15:
                 window["image"] = np.ascontiguousarray(window["image"][..., random.permutation(3)])
             if is_familiar and random.random() < GLARE_SHARE:
                 window["image"] = with_glare(window["image"], window["labels"], random)
@@ -121,82 +137,71 @@ class SupervisedTask(Task):
         return window | {
             "image": negative_of(window["image"], random),
             "labels": np.full_like(window["labels"], UNKNOWN_LABEL),
+            "borders": np.full_like(window["borders"], UNKNOWN_LABEL),
             "measured": np.zeros_like(window["measured"]),
             "taught": np.zeros_like(window["taught"]),
             "unfamiliar": unfamiliar_target(False),
         }
 
-    def predict(self, image: Tensor, batch: Batch, jitter: ColourJitter) -> list[Tensor]:
-        return [jitter.mirrored(each.float()) for each in self.network(jitter.mirrored(jitter.noisy(image)))]
+    def predict(self, image: Tensor, batch: Batch, jitter: ColourJitter) -> SceneMaps:
+        return SceneMaps(
+            *(jitter.mirrored(each.float()) for each in self.network(jitter.mirrored(jitter.noisy(image))))
+        )
 
-    def fix_statistics(self) -> None:
-        for layer in self.modules():
-            if isinstance(layer, torch.nn.BatchNorm2d):
+    def fix_statistics(self, progress: float) -> None:
+        """A small batch of streets, rooms and noise has statistics of its own, so a run ends on those that ship.
+
+        Trained layers keep theirs throughout.
+        """
+        for name, layer in self.named_modules():
+            is_trained = not self._is_new and "borders" not in name
+            if isinstance(layer, torch.nn.BatchNorm2d) and (is_trained or progress > _FIXED_STATISTICS_FROM):
                 layer.eval()
 
     def regime(self, progress: float) -> Hashable:
         return progress > _FIXED_STATISTICS_FROM
 
     def forward(self, batch: Batch, progress: float) -> tuple[dict[str, Tensor], list[Tensor]]:
-        # A small batch of streets, rooms and noise has statistics of its own. The run ends on those that ship.
-        if self.regime(progress):
-            self.fix_statistics()
+        self.fix_statistics(progress)
         batch = spliced(batch, self.splice_share) if self.training else batch
         return self.supervise(batch, ColourJitter.draw(len(batch["image"]), batch["image"].device, self.training))[:2]
 
     def supervise(self, batch: Batch, jitter: ColourJitter) -> tuple[dict[str, Tensor], list[Tensor], Tensor]:
         """Also returns the log parallax, scaled to its target where that has no metres."""
         image = planes(batch["image"])
-        log_parallax, expected, logits, *scale_error = self.predict(image, batch, jitter)
+        log_parallax, expected, logits, scale_error, borders = self.predict(image, batch, jitter)
         measured, taught, labels = (batch[name] for name in TRUTH_MAPS)
-        predicted, is_metric = logits.detach().max(1).indices, batch["is_metric"][:, None, None, None]
+        predicted = logits.detach().max(1).indices
         # Sky cannot be matched, so where nobody has labelled a street, the network's own opinion stands in.
         may_be_sky = (labels == UNKNOWN_LABEL) & (batch["unfamiliar"] < 0.5)[:, None, None]
         may_be_sky &= (measured == 0) | self.knows_sky
         sky = labels.masked_fill(may_be_sky & (predicted == Label.SKY), Label.SKY)
-        target = losses.parallax_target(measured, taught * self.believes_teachers_depth, sky)
-        solid = (target > 0) & (sky != Label.SKY)[:, None]
-        error = log_parallax - target.clamp(min=0.1).log()
-        offset = error.detach().masked_fill(~solid, torch.nan).flatten(1).nanmedian(1).values.nan_to_num()
-        offset = offset[:, None, None, None]
-        shape_error = (error - offset).detach().abs()
-        # Where metres cannot be told, the target is scaled to the prediction, so that only its shape counts.
-        aligned = target.where(is_metric | ~solid, target * offset.exp())
-        measured = measured[:, None] * is_metric
-        terms = {
+        truth = truth_of(measured, taught * self.believes_teachers_depth, sky, batch)
+        terms, scaled = depth_terms(log_parallax, expected, scale_error, truth, self.learns_error_from_teacher)
+        terms |= {
             "labels": 0.8 * losses.label_loss(logits, labels, self.rarity),
-            "parallax": 2 * losses.parallax_loss(log_parallax, aligned),
-            "metres": 2 * _UNSCALED_SHARE * losses.masked_mean(error.abs() * ~is_metric, solid),
-            "error": 0.05 * losses.expected_error_loss(expected, shape_error, solid),
-            "depth_score": losses.masked_mean((measured / log_parallax.exp() - 1).abs().clamp(max=1), measured > 8),
+            "borders": losses.border_loss(borders, batch["borders"]),
             "labels_score": losses.masked_mean(predicted == labels, labels < len(Label)),
         }
-        # A student is nearer to its teacher than to the truth, so only measurements calibrate it.
-        for name, where in (("metric", solid & (measured > 0)), ("unscaled", solid & ~is_metric)):
-            terms[f"{name}_shape_score"] = losses.masked_mean(shape_error, where)
-            terms[f"{name}_stated_score"] = losses.masked_mean(expected, where)
-        terms["metric_scale_score"] = losses.masked_mean(offset.abs().expand_as(error), solid & is_metric)
-        if scale_error:
-            wanted, found = batch["unfamiliar"], unfamiliarity(scale_error[0][:, 0, 0, 0])
-            each = F.binary_cross_entropy_with_logits(torch.logit(found, 1e-6), wanted.nan_to_num(), reduction="none")
-            terms["scale"] = 0.2 * losses.masked_mean(each, wanted.isfinite())
-            terms["scale_score"] = losses.masked_mean((found > 0.5) == (wanted > 0.5), wanted.isfinite())
         pictures = [
-            image[..., ::2, ::2],
+            image[..., :: self.target_stride, :: self.target_stride],
             log_parallax / 6,
-            target.clamp(min=1).log() / 6,
+            truth.parallax.clamp(min=1).log() / 6,
             3 * expected,
             predicted[:, None] / len(Label),
+            borders.sigmoid(),
         ]
-        return terms, pictures, log_parallax - offset * ~is_metric
+        return terms, pictures, scaled
 
     def calibrate(self, held_out: dict[str, float]) -> None:
-        """The error that a network learns is that on its own training pictures, which is too small."""
-        if isinstance(self.network, SceneNetwork):
-            for index, name in enumerate(("metric", "unscaled")):
-                actual, stated = (held_out.get(f"{name}_{part}_score") for part in ("shape", "stated"))
-                if actual and stated:
-                    self.network.familiarity.log_error_gains[index] += np.log(actual / stated)
+        if familiarity := getattr(self.network, "familiarity", None):
+            calibrate_errors(familiarity.log_error_gains, held_out)
+
+
+def truth_of(measured: Tensor, taught: Tensor, labels: Tensor, batch: Batch) -> DepthTruth:
+    target = losses.parallax_target(measured, taught, labels)
+    is_solid = (target > 0) & (labels != Label.SKY)[:, None]
+    return DepthTruth(target, is_solid, measured[:, None] > 0, batch["is_metric"], batch["unfamiliar"])
 
 
 def spliced(batch: Batch, share: float) -> Batch:
@@ -208,9 +213,5 @@ def spliced(batch: Batch, share: float) -> Batch:
     cuts = width * (0.25 + 0.5 * torch.rand(count, 1, 1, device=device))
     takes = is_spliced[:, None, None] & (torch.arange(width, device=device) > cuts)
     pixels = takes[..., None].expand(-1, -1, -1, 2).flatten(2)[..., None]
-    wheres = dict.fromkeys(TRUTH_MAPS, takes) | {"image": pixels}
+    wheres = dict.fromkeys(batch.keys() & _MAPS, takes) | {"image": pixels}
     return batch | {name: batch[name][other].where(where, batch[name]) for name, where in wheres.items()}
-
-
-def unfamiliar_target(is_familiar: bool | None) -> np.ndarray:
-    return np.array(np.nan if is_familiar is None else _FAMILIAR if is_familiar else _UNFAMILIAR, np.float32)

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from fov_extrapolation_ros.datasets.clips import Clip
+from fov_extrapolation_ros.backends.devices import to_pixels, to_planes
+from fov_extrapolation_ros.datasets.clips import Clip, Sample
 from fov_extrapolation_ros.geometry.sampling import dilate, resize
 from fov_extrapolation_ros.geometry.stereo import read_columns, refined, refinement_of, view_from_the_right
 from fov_extrapolation_ros.inputs.image_file import read_image
@@ -17,17 +19,20 @@ from fov_extrapolation_ros.networks.stereo import StereoNetwork
 from fov_extrapolation_ros.networks.weights import Network
 from fov_extrapolation_ros.settings import Checked, setting
 from fov_extrapolation_ros.training.data import cache
-from fov_extrapolation_ros.training.data.crops import TRUTH_MAPS, Crop, Sampler
+from fov_extrapolation_ros.training.data.crops import Crop, Sampler, Window
 from fov_extrapolation_ros.training.data.glare import GLARE_SHARE, with_glare
 from fov_extrapolation_ros.training.data.jitter import ColourJitter, planes
 from fov_extrapolation_ros.training.data.matching import disoccluded
 from fov_extrapolation_ros.training.data.targets import Targets
 from fov_extrapolation_ros.training.losses import common as losses
+from fov_extrapolation_ros.training.losses.depth import calibrate_errors, depth_terms, unfamiliar_target
 from fov_extrapolation_ros.training.losses.perceptual import Perceptual
+from fov_extrapolation_ros.training.tasks.scene import truth_of
 from fov_extrapolation_ros.training.tasks.task import Batch, Task, independent_batches, warm_then_decay
 
 _WINDOW, _NOISE_GRID = (192, 416), (4, 9)
 _EDGE_PX = 3  # one picture places an edge no better, so what lies this near an occlusion is doubted too
+_MADE_SHIFTS = 0.01, 0.07  # of the width, for the nearest things in a made pair
 _PHASE_SHARES = {1: 0.4, 2: 0.15, 3: 0.45}
 
 
@@ -47,6 +52,8 @@ class StereoRecipe(Checked):
     disparity_noise: float = setting(
         0.12, "Relative error added in phase 3, as the predictor knows its training pairs too well.", (0.0, 1.0)
     )
+    photos: float = setting(0.35, "Share of the pairs that are made by warping a photo with its depth.", (0.0, 1.0))
+    restart: bool = setting(False, "The predictor starts anew, as the small scene network's depth.")
     perceptual: float = setting(0.8, "LPIPS of the final view, against blur.", (0.0, 100.0))
 
 
@@ -60,7 +67,10 @@ class StereoTask(Task):
         self.network, self._targets, self._recipe = network, targets, recipe
         self._phases = [3] if recipe.end_to_end else [int(digit) for digit in str(recipe.phases)]
         self.perceptual = Perceptual() if 3 in self._phases and recipe.perceptual else None
-        self.pairs = [Sampler(part, lambda sample: bool(sample.partner) and sample.baseline_m > 0) for part in clips]
+        self._pairs = [Sampler(part, lambda sample: bool(sample.partner) and sample.baseline_m > 0) for part in clips]
+        self._photos = [
+            Sampler(part, lambda sample: sample.from_car is False and targets.is_taught(sample)) for part in clips
+        ]
         self._any = [Sampler(part, lambda sample: bool(sample.partner) or targets.knows(sample)) for part in clips]
 
     @property
@@ -86,26 +96,29 @@ class StereoTask(Task):
 
     def batches(self, held_out: bool, size: int, random: np.random.Generator) -> Iterator[Batch]:
         def draw() -> dict[str, Any]:
+            is_made = self._photos[held_out] and (not self._pairs[held_out] or random.random() < self._recipe.photos)
             pair, single = (
-                clip.samples[place] for clip, place in (each[held_out].draw(random) for each in (self.pairs, self._any))
+                clip.samples[place]
+                for clip, place in (
+                    each[held_out].draw(random) for each in (self._photos if is_made else self._pairs, self._any)
+                )
             )
             crop, other = (Crop.draw(sample, _WINDOW, random, not held_out) for sample in (pair, single))
-            whole = cache.canonical(pair.camera)
-            large = whole.resized(2 * whole.width, 2 * whole.height)
-            views = [cache.fitted(read_image(path), large) for path in (pair.image, pair.partner) if path]
-            window = other.supervised(single, self._targets)
-            if not held_out and random.random() < GLARE_SHARE:
+            window = other.supervised(single, self._targets) | _scale_of(single)
+            if not held_out and single.from_car and random.random() < GLARE_SHARE:
                 window["image"] = with_glare(window["image"], window["labels"], random)
-            left = crop.truth(pair, self._targets)
-            return {
-                "views": np.stack([crop.doubled().image(view) for view in views]),
-                "left": left,
-                "hidden": disoccluded(left["measured"] * np.float32(pair.baseline_m))[None],
-                "baseline_m": np.float32(pair.baseline_m),
-                "single": window,
-            }
+            left = crop.truth(pair, self._targets) | _scale_of(pair)
+            views = (
+                _made_views(pair, crop, left["taught"], random)
+                if is_made
+                else _true_views(pair, crop, left["measured"])
+            )
+            return views | {"left": left, "single": window}
 
-        return independent_batches(draw, size) if self.pairs[held_out] else iter(())
+        return independent_batches(draw, size) if self._pairs[held_out] or self._photos[held_out] else iter(())
+
+    def calibrate(self, held_out: dict[str, float]) -> None:
+        calibrate_errors(self.network.predictor.familiarity.log_error_gains, held_out)
 
     def forward(self, batch: Batch, progress: float) -> tuple[dict[str, Tensor], list[Tensor]]:
         recipe, phase, count = self._recipe, self._phase(progress)[0], len(batch["views"])
@@ -121,9 +134,12 @@ class StereoTask(Task):
 
         self.network.predictor.train(self.training and predictor_learns)
         with torch.set_grad_enabled(torch.is_grad_enabled() and predictor_learns):
-            log_parallax = self.network.predictor(torch.cat([own, *single]))
-        log_parallax = F.interpolate(log_parallax.float(), _WINDOW, mode="bilinear")
-        predicted = disparity = log_parallax[: 2 * count].exp() * batch["baseline_m"].repeat(2)[:, None, None, None]
+            outputs = [each.float() for each in self.network.predictor(torch.cat([own, *single]))]
+        log_parallax, expected = (F.interpolate(each, _WINDOW, mode="bilinear") for each in outputs[:2])
+        predicted = log_parallax[: 2 * count].exp() * batch["baseline_m"].repeat(2)[:, None, None, None]
+        # A made pair has no metres to predict, so it comes with its disparity.
+        given = batch["given"].transpose(0, 1).flatten(0, 1)
+        predicted = disparity = given.where(given > 0, predicted)
         if self.training and not predictor_learns:
             noise = F.interpolate(torch.randn(2 * count, 1, *_NOISE_GRID, device=own.device), _WINDOW, mode="bicubic")
             disparity = predicted * torch.exp(recipe.disparity_noise * noise)
@@ -133,9 +149,14 @@ class StereoTask(Task):
         terms = {"warped_psnr_score": _psnr(warped, wanted)}
         pictures = [own, log_parallax[: 2 * count] / 5, warped, wanted]
         if predictor_learns:
-            maps = [torch.cat([batch["left"][name], batch["single"][name]]) for name in TRUTH_MAPS]
-            supervised = torch.cat([log_parallax[:count], other_jitter.mirrored(log_parallax[2 * count :])])
-            terms["matching"] = recipe.matching * losses.parallax_loss(supervised, losses.parallax_target(*maps))
+            known = {name: torch.cat([batch["left"][name], batch["single"][name]]) for name in batch["left"]}
+            log_parallaxes, errors, scale_errors = (
+                torch.cat([each[:count], other_jitter.mirrored(each[2 * count :])])
+                for each in (log_parallax, expected, outputs[2])
+            )
+            truth = truth_of(known["measured"], known["taught"], known["labels"], known)
+            terms |= depth_terms(log_parallaxes, errors, scale_errors, truth)[0]
+            terms["parallax"] = recipe.matching / 2 * terms["parallax"]
         if phase < 3:
             terms["colour"] = recipe.colour * losses.masked_mean((warped - wanted).abs(), seen)
             if phase == 1:
@@ -176,6 +197,42 @@ class StereoTask(Task):
         return self._recipe.colour * (view - wanted).abs().mean() + self._recipe.gradient * _gradient_error(
             view, wanted
         )
+
+
+def _scale_of(sample: Sample) -> Window:
+    return {"is_metric": np.array(sample.from_car is not False), "unfamiliar": unfamiliar_target(sample.from_car)}
+
+
+def _large_window(sample: Sample, path: Path, crop: Crop) -> np.ndarray:
+    whole = cache.canonical(sample.camera)
+    return crop.doubled().image(cache.fitted(read_image(path), whole.resized(2 * whole.width, 2 * whole.height)))
+
+
+def _true_views(pair: Sample, crop: Crop, measured: np.ndarray) -> Window:
+    return {
+        "views": np.stack([_large_window(pair, path, crop) for path in (pair.image, pair.partner) if path]),
+        "hidden": disoccluded(measured * np.float32(pair.baseline_m))[None],
+        "baseline_m": np.array(pair.baseline_m, np.float32),
+        "given": np.zeros((2, 1, *_WINDOW), np.float32),
+    }
+
+
+def _made_views(photo: Sample, crop: Crop, parallax: np.ndarray, random: np.random.Generator) -> Window:
+    """The photo and its warp. Going back from the warp uncovers what the photo really shows."""
+    shift_px = _WINDOW[1] * np.exp(random.uniform(*np.log(_MADE_SHIFTS)))
+    disparity = torch.tensor(parallax * np.float32(shift_px / max(np.quantile(parallax, 0.99), 1e-3)) + 1e-3)[
+        None, None
+    ]
+    left = _large_window(photo, photo.image, crop)
+    columns = view_from_the_right(2 * resize(disparity, left.shape[:2]))[0]
+    right = to_pixels(read_columns(to_planes(left, disparity.device)[None], columns)[0])
+    _, landed, seen = view_from_the_right(disparity)
+    return {
+        "views": np.stack([left, right]),
+        "hidden": ~seen[0].numpy(),
+        "baseline_m": np.array(0, np.float32),
+        "given": torch.cat([disparity, landed.flip(3).clamp(min=1e-3)]).numpy(),
+    }
 
 
 def _gradient_error(view: Tensor, wanted: Tensor) -> Tensor:

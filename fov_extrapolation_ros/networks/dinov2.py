@@ -1,6 +1,6 @@
 """DINOv2's vision transformer, with the layer names of its published weights.
 
-It is written out because `transformers` renames its layers between versions, and a tuned teacher's file holds them.
+It is written out so that robots need no `transformers`, which also renames its layers between versions.
 """
 
 import torch
@@ -26,7 +26,7 @@ class _Embeddings(nn.Module):
         places = self.position_embeddings[:, 1:].unflatten(1, (_PLACES, _PLACES)).movedim(3, 1)
         patches = patches + F.interpolate(places, patches.shape[2:], mode="bicubic")
         first = self.cls_token + self.position_embeddings[:, :1]
-        return torch.cat([first.expand(len(bgr), -1, -1), patches.flatten(2).mT], 1)
+        return torch.cat([first.expand(len(bgr), -1, -1), patches.flatten(2).transpose(1, 2)], 1)
 
 
 class _Layer(nn.Module):
@@ -52,7 +52,7 @@ class Dinov2(nn.Module):
     def __init__(self, width: int, taps: tuple[int, ...]) -> None:
         """`taps` are the layers whose tokens are wanted, from 1."""
         super().__init__()
-        self._taps, self.embeddings = taps, _Embeddings(width)
+        self._width, self._taps, self.embeddings = width, taps, _Embeddings(width)
         self.encoder = nn.ModuleDict({"layer": nn.ModuleList(_Layer(width) for _ in range(LAYERS))})
 
     def forward(self, bgr: Tensor) -> Tensor:
@@ -61,5 +61,5 @@ class Dinov2(nn.Module):
         for number, layer in enumerate(self.encoder["layer"].children(), 1):
             x = layer(x)
             if number in self._taps:
-                tapped.append(F.layer_norm(x[:, 1:], x.shape[-1:]))
+                tapped.append(F.layer_norm(x[:, 1:], (self._width,)))
         return torch.cat(tapped, 2).unflatten(1, (bgr.shape[2] // PATCH, -1))
