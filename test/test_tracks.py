@@ -16,8 +16,9 @@ from fov_extrapolation_ros.geometry.camera import Camera
 from fov_extrapolation_ros.inputs.preparation import Preparation
 from fov_extrapolation_ros.labels import Label
 from fov_extrapolation_ros.mapping.grid import OCCUPIED
-from fov_extrapolation_ros.perception.detection import Detection, patches
+from fov_extrapolation_ros.perception.detection import Detection
 from fov_extrapolation_ros.perception.object_flow import Look, flow_of
+from fov_extrapolation_ros.perception.patches import patches
 from fov_extrapolation_ros.perception.tracker import Tracker
 from fov_extrapolation_ros.pipeline import Pipeline
 from fov_extrapolation_ros.settings import Settings

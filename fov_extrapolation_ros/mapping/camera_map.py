@@ -10,6 +10,7 @@ from fov_extrapolation_ros.mapping.rolling_map import RollingMap
 from fov_extrapolation_ros.mapping.scan import Maps, Scan
 from fov_extrapolation_ros.memory.scene import working
 from fov_extrapolation_ros.perception.percept import Percept
+from fov_extrapolation_ros.perception.scale import KNOWN_SCALE_ERROR
 from fov_extrapolation_ros.settings import Settings
 
 
@@ -33,9 +34,10 @@ class CameraMap:
     def update(self, percept: Percept) -> Scan | None:
         """Depth is scanned once, however many frames it is warped to. Returns the scan if there was one."""
         self.percept, seen = percept, percept.observation
-        if percept.fault:  # whatever is there now cannot be seen
+        has_scale = percept.scale_error < KNOWN_SCALE_ERROR
+        if percept.fault or not has_scale:  # whatever is there now cannot be seen, or not placed
             self.map.forget_free_space()
-        if percept.ground is None or percept.scale_source == "nothing" or percept.evidence is None:
+        if percept.ground is None or not has_scale or percept.evidence is None:
             return None
         level_from_camera = percept.ground.level_from_camera
         world_from_level = seen.world_from_camera @ invert(level_from_camera)

@@ -14,15 +14,15 @@ from numba import boolean, float64, int64, types, uint8
 from fov_extrapolation_ros.backends.kernels.compiling import filled, given, inlined, kernel
 from fov_extrapolation_ros.geometry.camera import Camera
 from fov_extrapolation_ros.geometry.poses import invert
-from fov_extrapolation_ros.labels import Label, Support
+from fov_extrapolation_ros.labels import Label, Support, is_person
 from fov_extrapolation_ros.mapping.points import COLUMNS, ERROR_M, LABEL, WEIGHT, Points, X, Y, Z
-from fov_extrapolation_ros.perception.detection import patches
+from fov_extrapolation_ros.perception.patches import patches
 from fov_extrapolation_ros.settings import Settings
 
 NEVER = -np.inf
 _TRUSTED_ERROR, _CREDIBLE_ERROR = 0.27, 0.5
 _BEARINGS = 720  # all round
-_STRETCHED = 1.1  # ratio of depths across a pixel
+_STRETCHED = 1.1  # ratio of a pixel's depth to its nearest neighbour's
 _SLOPE = 0.015  # by which the ground may rise with range
 _AIR = 0.2  # of the camera's height
 _SMALLEST_PX = 3
@@ -58,9 +58,12 @@ class Scan:
         doubted = np.zeros(camera.shape, bool)
         for patch in patches(maps.evidence == Support.CONTRADICTED.value, _LEAST_PATCH):
             patch.paint(doubted, True)
-        is_stretched = cv2.dilate(near, _THREE) > np.float32(_STRETCHED) * cv2.erode(near, _THREE)
+        # Such a pixel hangs between a thing and its background. A post's own ones have nothing nearer beside them.
+        is_stretched = cv2.dilate(near, _THREE) > np.float32(_STRETCHED) * near
         # The depth of a moving thing's outline runs into the background's.
         motion = cv2.dilate(maps.moving.view(np.uint8), _NINE) + maps.moving.view(np.uint8)
+        # A camera at rest sees through nothing, so the mark of a person who walks on would never be cleared.
+        motion[is_person(maps.labels) & (maps.evidence != _MEASURED)] = _MOVING
 
         self._is_ground, self._measured_m = np.empty(camera.shape, bool), np.empty(camera.shape, np.float32)
         limits_m, points = np.full((2, _BEARINGS), np.inf), np.empty((2, near.size, COLUMNS))

@@ -1,7 +1,6 @@
 """Finding what a still world does not explain. Such a thing cannot be triangulated, so it is placed by its foot."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -10,9 +9,10 @@ import numpy as np
 
 from fov_extrapolation_ros.geometry.camera import Camera
 from fov_extrapolation_ros.geometry.ground import Ground, rays_of
-from fov_extrapolation_ros.labels import UNKNOWN_LABEL, is_movable, is_vehicle
+from fov_extrapolation_ros.labels import UNKNOWN_LABEL, Label, is_movable, is_person, is_vehicle
 from fov_extrapolation_ros.perception.depth import DepthMaps
 from fov_extrapolation_ros.perception.medians import median, quantile
+from fov_extrapolation_ros.perception.patches import Patch, instances, patches
 
 STOPPED, TENTATIVE, CONFIRMED = 1, 2, 3  # the kinds of track that may be expected at a pixel
 _MOVING_MISMATCH, _UNEXPLAINED_MISMATCH = 0.57, 0.75
@@ -20,21 +20,12 @@ _DEPARTURE = 0.33  # of the measured from the expected log depth
 _BEHIND = 0.3  # log depth, by which a second vehicle lies behind the first
 _RELIEF = 0.25  # where a track is expected, less evidence will do
 _LEAST_SHARE, _LEAST_UNLABELLED_SHARE = 0.001, 0.004  # of the picture
-_FOOT_ERROR_PX, _GROUND_ERROR = 1.5, 0.05
+_FOOT_ERROR_PX = 1.5
 _BELOW_PX = 3, 8  # at which the ground before a foot is looked for; a thing's measured depth spills over its outline
 _PRIOR_ERROR, _GUESS_ERROR = 0.12, 0.5
+# A person's width and a car's height in metres, each with its relative error. A bus or a lorry may be of any size.
+_SIZES = {Label.PERSON: (0.42, 0.25), Label.RIDER: (0.5, 0.3), Label.CAR: (1.5, 0.25)}
 _THREE, _FIVE, _SEVEN = (np.ones((size, size), np.uint8) for size in (3, 5, 7))
-
-
-class Patch(NamedTuple):
-    window: tuple[slice, slice]  # rows and columns on the working grid
-    mask: np.ndarray  # within the window
-
-    def of(self, maps: np.ndarray) -> np.ndarray:
-        return np.asarray(maps[self.window][self.mask])
-
-    def paint(self, maps: np.ndarray, values: np.ndarray | float) -> None:
-        maps[self.window][self.mask] = values
 
 
 @dataclass(frozen=True)
@@ -45,11 +36,17 @@ class Detection:
     error: float
     relief: np.ndarray  # within the window: the prior's log inverse depth, less its median
     is_moving: bool
-    is_new: bool  # it has come since the keyframe, so nothing was measured of it
+    is_new: bool  # a camera at rest sees it, and has measured nothing of it
     has_foot: bool  # whether it is seen to stand on the ground
     is_tracked: bool  # a track is predicted on it
     is_certain: bool  # to be a thing, and not a reflection or an outline that failed to match
+    has_wake: bool = False  # its patch is what has changed, and so also covers where it was
     is_behind: bool = False  # another vehicle, of which it may be only the roof
+
+    @property
+    def is_new_person(self) -> bool:
+        """One that only a track can keep in the map, whether or not it moves."""
+        return self.is_new and bool(is_person(self.label))
 
 
 class _Foot(NamedTuple):
@@ -73,43 +70,26 @@ def _broad(mask: np.ndarray) -> np.ndarray:
     return np.asarray(cv2.morphologyEx(closed, cv2.MORPH_OPEN, _FIVE) > 0)
 
 
-def patches(mask: np.ndarray, least_share: float) -> Iterator[Patch]:
-    # Tracing outlines is many times faster than labelling every pixel.
-    least = least_share * mask.size
-    for outline in cv2.findContours(mask.view(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]:
-        left, top, width, height = cv2.boundingRect(outline)
-        if width * height >= least:
-            window, own = np.s_[top : top + height, left : left + width], np.zeros((height, width), np.uint8)
-            cv2.drawContours(own, [outline], 0, (1,), cv2.FILLED, offset=(-left, -top))
-            if np.count_nonzero(own := own.view(bool) & mask[window]) >= least:
-                yield Patch(window, own)
-
-
 @dataclass(frozen=True)
 class Detector:
     """For one frame."""
 
     maps: DepthMaps
     labels: np.ndarray
+    borders: np.ndarray  # where two things meet
     grid: Camera
     ground: Ground | None
+    ground_error: float  # of its height, relative
     expected: np.ndarray  # the kind of track that is predicted at each pixel, or 0
     is_at_rest: bool  # the camera
 
     def __call__(self, doubted: np.ndarray) -> list[Detection]:
         """People and vehicles that move or may have stopped, and whatever else is `doubted`."""
         movable, vehicles = is_movable(self.labels), is_vehicle(self.labels)
-        if self.is_at_rest:  # what has changed is then a sharper outline than any label
-            # The middle of a plain thing does not change while it slides along itself.
-            inner = movable & (self.expected > STOPPED) & (self.maps.information < 1)
-            changed = doubted | _broad((self.maps.changing > 0.5) | inner)
-            changed = cv2.erode(changed.view(np.uint8), _THREE) > 0  # the window that finds a change also widens it
-            return [
-                self._placed(patch, self._is_changing(patch), patch.of(movable).mean() > 0.2)
-                for patch in patches(changed, _LEAST_SHARE)
-            ]
-        found = [each for patch in patches(vehicles, _LEAST_SHARE) for each in self._vehicles(patch)]
-        for patch in patches(movable & ~vehicles, _LEAST_SHARE):
+        if self.is_at_rest:
+            return self._from_rest(doubted, movable)
+        found = [each for patch in instances(vehicles, self.borders, _LEAST_SHARE) for each in self._vehicles(patch)]
+        for patch in instances(movable & ~vehicles, self.borders, _LEAST_SHARE):
             found += self._if_wanted(patch, bool(2 * self._moving_part(patch, False).sum() > patch.mask.sum()))
         if not (rest := list(patches(doubted & ~movable, _LEAST_UNLABELLED_SHARE))):
             return found
@@ -120,6 +100,28 @@ class Detector:
         beside = cv2.dilate(movers, _SEVEN, iterations=2)
         rest = [patch for patch in rest if not patch.of(beside).any()]
         return found + [self._placed(patch, self._is_changing(patch), is_labelled=False) for patch in rest]
+
+    def _from_rest(self, doubted: np.ndarray, movable: np.ndarray) -> list[Detection]:
+        """People by their labels, whether they move or stand, and other things by what has changed."""
+        found, taken, maps = [], np.zeros(self.grid.shape, np.uint8), self.maps
+        for patch in instances(is_person(self.labels), self.borders, _LEAST_SHARE):
+            is_moving = self._is_changing(patch)
+            if is_moving or (patch.of(maps.information) < 1).mean() > 0.5:
+                found.append(self._placed(patch, is_moving))
+                patch.paint(taken, 1)
+        # The middle of a plain thing does not change while it slides along itself.
+        inner = movable & (self.expected > STOPPED) & (maps.information < 1)
+        changed = doubted | _broad((maps.changing > 0.5) | inner)
+        changed = cv2.erode(changed.view(np.uint8), _THREE) > 0  # the window that finds a change also widens it
+        for patch in instances(changed, self.borders, _LEAST_SHARE):
+            if patch.of(taken).mean() < 0.1:
+                placed = self._placed(patch, self._is_changing(patch), patch.of(movable).mean() > 0.2)
+                found.append(replace(placed, has_wake=True))
+                patch.paint(taken, 1)
+        # A vehicle that stands is ranged here only if nothing else knows its depth.
+        unplaced = is_vehicle(self.labels) & (maps.variance > _GUESS_ERROR**2)
+        standing = [each for each in instances(unplaced, self.borders, _LEAST_SHARE) if not each.of(taken).any()]
+        return found + [self._placed(patch, False) for patch in standing]
 
     def _is_changing(self, patch: Patch) -> bool:
         return bool((patch.of(self.maps.changing) > 0.5).mean() > 0.1)
@@ -168,33 +170,51 @@ class Detector:
         inverse_depth = on_ground[row, column] + per_px / 2
         if inverse_depth < 3 * per_px:
             return None
-        error = math.hypot(_FOOT_ERROR_PX * per_px / inverse_depth, _GROUND_ERROR)
+        error = math.hypot(_FOOT_ERROR_PX * per_px / inverse_depth, self.ground_error)
         way, is_cut_off = np.array([down, right]) / max(math.hypot(right, down), 1e-3), True
         for below_px in _BELOW_PX:
             at = rows.start + row + round(below_px * way[0]), columns.start + column + round(below_px * way[1])
             if 0 <= at[0] < self.grid.height and 0 <= at[1] < self.grid.width:
                 is_cut_off = False
-                if self.maps.depth[at] < math.log(inverse_depth + below_px * per_px) + 0.2:
+                # Where the depth's scale is a guess, it cannot show that something hides the foot.
+                leeway = 0.2 if self.maps.variance[at] < _GUESS_ERROR**2 else math.inf
+                if self.maps.depth[at] < math.log(inverse_depth + below_px * per_px) + leeway:
                     return _Foot(math.log(inverse_depth), error, True, False, self.maps.information[at] > 50)
         return _Foot(math.log(inverse_depth), error, False, is_cut_off, False)
 
+    def _by_size(self, patch: Patch, label: int) -> tuple[float, float] | None:
+        """Log inverse depth and its error. A person is judged by width, which holds when seated or half hidden."""
+        if label not in _SIZES:
+            return None
+        (size_m, error), (rows, columns) = _SIZES[Label(label)], patch.window
+        if is_person(label):
+            size_px, is_cut = quantile(patch.mask.sum(1), 0.7), columns.start == 0 or columns.stop == self.grid.width
+        else:
+            size_px, is_cut = len(patch.mask), rows.start == 0 or rows.stop == self.grid.height
+        # What the picture's edge cuts off is larger than it seems, and so nearer.
+        return math.log(size_px / (size_m * self.grid.fx)) + 0.2 * is_cut, math.hypot(
+            error, 0.1 * is_cut, 0.7 / size_px
+        )
+
     def _placed(self, patch: Patch, is_moving: bool, is_labelled: bool = True) -> Detection:
         maps, foot, is_guessed = self.maps, self._foot(patch), is_moving or self.is_at_rest or not is_labelled
+        labels = patch.of(self.labels)
+        label = int(np.bincount(labels[is_movable(labels)]).argmax()) if is_labelled else UNKNOWN_LABEL
         values, variances = (maps.expected, maps.expected_variance) if is_guessed else (maps.depth, maps.variance)
         value, variance = median(patch.of(values)), median(patch.of(variances)) + _PRIOR_ERROR**2 * is_guessed
         if not is_labelled:  # the network has no say about a thing that it has not noticed
             variance = _GUESS_ERROR**2
+        elif self.is_at_rest and (by_size := self._by_size(patch, label)):
+            value, variance = _joined(value, variance, *by_size)
         has_foot = bool(
             foot and foot.is_seen and foot.log_inverse_depth > value - 2.5 * math.sqrt(variance + foot.error**2)
         )
         if foot and is_guessed and has_foot:
-            share = variance / (variance + foot.error**2)
-            value, variance = value + share * (foot.log_inverse_depth - value), share * foot.error**2
+            value, variance = _joined(value, variance, foot.log_inverse_depth, foot.error)
         elif foot and is_guessed and foot.is_cut_off:
-            # It is nearer than the ground at the picture's edge, and how much is a guess.
-            value, variance = max(value, foot.log_inverse_depth + 0.1), max(variance, _GUESS_ERROR**2)
-        labels = patch.of(self.labels)
-        label = int(np.bincount(labels[is_movable(labels)]).argmax()) if is_labelled else UNKNOWN_LABEL
+            # It is nearer than the ground at the picture's edge. Unless its size tells, how much is a guess.
+            value = max(value, foot.log_inverse_depth + 0.1)
+            variance = variance if self.is_at_rest and is_person(label) else max(variance, _GUESS_ERROR**2)
         shares = np.bincount(patch.of(self.expected), minlength=CONFIRMED + 1) / len(labels)
         is_certain = is_labelled or self.is_at_rest or shares[CONFIRMED] > 0.5
         relief = maps.expected[patch.window] - median(patch.of(maps.expected))
@@ -213,6 +233,11 @@ class Detector:
         )
 
 
+def _joined(value: float, variance: float, measured: float, error: float) -> tuple[float, float]:
+    share = variance / (variance + error**2)
+    return value + share * (measured - value), share * error**2
+
+
 def place(detections: list[Detection], maps: DepthMaps, depth: np.ndarray, error: np.ndarray) -> np.ndarray:
     """Gives what has moved or appeared its own log inverse depth and error, in place. Returns what moves."""
     moving = np.zeros(depth.shape, bool)
@@ -227,6 +252,7 @@ def place(detections: list[Detection], maps: DepthMaps, depth: np.ndarray, error
             placed = each.log_inverse_depth + each.relief[patch.mask]
             # If it does stand still after all, and is nearer, the error must allow for that.
             nearer = np.maximum(patch.of(maps.depth) - placed, 0) * (not each.has_foot)
+            nearer *= patch.of(maps.variance) < _GUESS_ERROR**2
             patch.paint(depth, placed)
             patch.paint(error, np.sqrt(each.error**2 + (0.5 * relief) ** 2 + nearer**2))
         moving[patch.window] |= patch.mask & each.is_moving

@@ -131,7 +131,7 @@ class Perception:
             return self._percept(frame, self._survey.seen_from(pose), step, uncertainty, last)
         is_keyframe = is_urgent or max(baseline, turn) > 1
         triangulates = is_keyframe and baseline > 0.1
-        self._surveyor.scale.follow(step.basis)
+        self._surveyor.scale.follow(step.basis, triangulates)
         self._survey = self._surveyor(frame, self._picture, pose, step, triangulates)
         if is_keyframe:
             self._keep(frame, grey, step, uncertainty)

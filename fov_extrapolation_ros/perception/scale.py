@@ -21,14 +21,15 @@ class ScaleEstimate:
     """Poses and triangulated depth share one unit of length. Errors are standard deviations of a logarithm.
 
     With odometry that unit is the metre. Without, it starts as the prior's and drifts, unless a recognised scene or
-    the camera's height holds it.
+    the camera's height holds it. Until a camera of known height first travels, its unit too is the metre.
     """
 
-    def __init__(self, prior_error: float, has_odometry: bool) -> None:
-        self.error = 0.0 if has_odometry else prior_error  # of the unit
+    def __init__(self, prior_error: float, has_odometry: bool, knows_height: bool = False) -> None:
+        self._is_posted = knows_height and not has_odometry and prior_error >= KNOWN_SCALE_ERROR
         self.source = "odometry" if has_odometry else "network"
+        self.error = 0.0 if self.is_metric else prior_error  # of the unit
         self.offset = 0.0  # brings the prior's log inverse depth into that unit
-        self.offset_variance = prior_error**2 * has_odometry
+        self.offset_variance = prior_error**2 * self.is_metric
         self.doubt = 1.0  # the prior's actual over its stated error, in shape
         self._metric_offset, self._has_measured, self._has_had_metres = 0.0, False, False
         self._network_error, self._car_height_m, self._travel = prior_error, CAR_CAMERA_HEIGHT_M, 0.02
@@ -40,6 +41,11 @@ class ScaleEstimate:
     @property
     def has_odometry(self) -> bool:
         return self.source == "odometry"
+
+    @property
+    def is_metric(self) -> bool:
+        """Whether the unit is the metre by definition, whatever the pictures show."""
+        return self.has_odometry or self._is_posted
 
     def gives_metres(self, is_familiar: bool) -> bool:
         return self.is_known and (is_familiar or self._has_measured)
@@ -66,12 +72,13 @@ class ScaleEstimate:
             self._has_had_metres = True
             self._metric_offset += _FOLLOWING * (self.offset - self._metric_offset)
 
-    def follow(self, basis: str) -> None:
-        """Whichever is not the unit, the odometry's metre or the prior's, takes over the doubt between them."""
+    def follow(self, basis: str, travels: bool) -> None:
+        """Whichever is not the unit, the metre or the prior's, takes over the doubt between them."""
         if basis == "odometry":
             self.offset_variance, self.error, self.source = self.offset_variance + self.error**2, 0.0, basis
-        elif self.has_odometry and not self._has_measured:
+        elif (self.has_odometry or (self._is_posted and travels)) and not self._has_measured:
             self.offset_variance, self.error, self.source = 0.0, math.sqrt(self.offset_variance), "network"
+        self._is_posted &= not (travels or self.has_odometry)
 
     def drift(self, travel: float) -> None:
         """`travel` is a share of the scene's depth."""

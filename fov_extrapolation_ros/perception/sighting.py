@@ -8,8 +8,9 @@ import numpy as np
 
 from fov_extrapolation_ros.labels import Label, is_vehicle
 from fov_extrapolation_ros.memory.tracks import Sprite
-from fov_extrapolation_ros.perception.detection import Detection, Patch
+from fov_extrapolation_ros.perception.detection import Detection
 from fov_extrapolation_ros.perception.object_flow import Flow, Look
+from fov_extrapolation_ros.perception.patches import Patch
 
 _WORST_ERROR = 0.2  # even a guess must hold the range, or the flow's small errors add up
 TWO_WHEELERS = Label.RIDER, Label.BICYCLE, Label.MOTORCYCLE
@@ -32,7 +33,7 @@ class Sighting:
     @classmethod
     def of(cls, detection: Detection, look: Look, flow: Flow | None) -> "Sighting":
         depth_m, grid, patch = math.exp(-detection.log_inverse_depth), look.grid, detection.patch
-        if flow and detection.is_new:
+        if flow and detection.has_wake:
             patch = _without_wake(patch, round(flow.shift_px), grid.width)
         (rows, columns), camera = patch.window, look.world_from_camera[:3, 3]
         corners = [(x - 0.5, y - 0.5, 1) for x in (columns.start, columns.stop) for y in (rows.start, rows.stop)]
@@ -73,15 +74,11 @@ class Sighting:
 
 def _without_wake(patch: Patch, shift_px: int, width: int) -> Patch:
     """What has changed covers both where a thing is and where it was."""
-    (rows, columns), step, count = patch.window, -1 if shift_px < 0 else 1, abs(shift_px)
+    columns, step, count = patch.window[1], -1 if shift_px < 0 else 1, abs(shift_px)
     mask, comes_in = patch.mask[:, ::step].copy(), columns.start <= 1 if step > 0 else columns.stop >= width - 1
     if not 0 < 2 * count < mask.shape[1]:
         return patch
     mask[:, count:] &= patch.mask[:, ::step][:, :-count]
     mask[:, :count] &= mask[:, :1] & comes_in
     mask = np.ascontiguousarray(mask[:, ::step])
-    left, top, across, down = cv2.boundingRect(mask.view(np.uint8))
-    if 3 * mask.sum() < patch.mask.sum():
-        return patch
-    window = np.s_[rows.start + top : rows.start + top + down, columns.start + left : columns.start + left + across]
-    return Patch(window, mask[top : top + down, left : left + across])
+    return patch if 3 * mask.sum() < patch.mask.sum() else patch.part(mask)

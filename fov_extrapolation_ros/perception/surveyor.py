@@ -27,7 +27,7 @@ from fov_extrapolation_ros.perception.survey import Survey
 from fov_extrapolation_ros.perception.tracker import Tracker
 from fov_extrapolation_ros.settings import Settings
 
-_MEASURED_ERROR, _GROUND_ERROR = 0.2, 0.2
+_MEASURED_ERROR, _GROUND_ERROR, _SEEN_HEIGHT_ERROR = 0.2, 0.2, 0.05
 _LEAST_ERROR, _EDGE_ERROR = 0.035, 0.2  # the second is a share of the step in depth across a pixel
 _AT_REST_PX = 4.0
 _CAR_HEIGHTS_M = 0.65, 2.3  # above a car's base frame, which may be at its axle or its IMU
@@ -38,7 +38,7 @@ _THREE = np.ones((3, 3), np.uint8)
 class Surveyor:
     def __init__(self, settings: Settings, backend: Backend) -> None:
         self._settings, self._device, self._track_numbers = settings, backend.device, count(1)
-        self.prior = Networks(backend) if settings.networks else FlatWorld(settings)
+        self.prior = Networks(settings, backend) if settings.networks else FlatWorld(settings)
         self._filter = DepthFilter(backend)
         self.reset()
 
@@ -63,8 +63,9 @@ class Surveyor:
         self._prior = prior = carried or self._new_prior(frame, picture)
         from_last = invert(world_from_camera) @ last.world_from_camera if last else np.eye(4)
         shift_rad = angle_rad(from_last) + distance_m(from_last) / last.typical_depth_m if last else 0.0
+        height_m, height_error = told_height(frame, self._settings)
         if last is None:
-            self.scale = ScaleEstimate(prior.scale_error, frame.pose is not None)
+            self.scale = ScaleEstimate(prior.scale_error, frame.pose is not None, height_m > 0)
             self.tracker = Tracker(frame.time_ns, self._track_numbers)
         self.scale.look_on(prior.scale_error, shift_rad / grid.least_field_rad)
         self._maps = maps = self._still_depth(small, grid, world_from_camera, step, triangulates)
@@ -76,10 +77,11 @@ class Surveyor:
             self.scale.fit_pixels(departures[chosen], prior.error[_SPARSE][chosen])
             self.check.compare(step.surprises)
         depth, error, labels = self._with_errors(maps, is_measured)
-        ground = last.ground.moved(from_last) if last and last.ground else None
+        is_held = last and last.ground and (last.ground.is_seen or self.scale.is_metric)
+        ground = last.ground.moved(from_last) if last and last.ground and is_held else None
         if not (carried and ground and ground.is_seen):
             trusted = (error < _GROUND_ERROR) & ~doubted & ~masked
-            ground = follow_ground(frame, grid, np.exp(depth), trusted, ground, self._settings, self.scale.has_odometry)
+            ground = follow_ground(frame, grid, np.exp(depth), trusted, ground, self._settings, self.scale.is_metric)
         if ground and ground.is_seen:
             if triangulates and step.basis == "odometry":
                 self.scale.learn_height(ground.height_m)
@@ -89,7 +91,9 @@ class Surveyor:
         # A step that is small by a guessed depth may not be small at all.
         is_at_rest = not triangulates and shift_rad * grid.fx * (1 + 8 * self.scale.offset_variance) < _AT_REST_PX
         labels[masked] = UNKNOWN_LABEL  # or a bonnet would be a car that keeps pace
-        detections = Detector(maps, labels, grid, ground, expected, is_at_rest)(doubted & ~masked)
+        height_error = _SEEN_HEIGHT_ERROR if ground and ground.is_seen else height_error
+        detect = Detector(maps, labels, prior.borders, grid, ground, height_error, expected, is_at_rest)
+        detections = detect(doubted & ~masked)
         error[doubted] = np.maximum(error[doubted], max(0.25, prior.scale_error))
         moving = place(detections, maps, depth, error) & ~masked
         evidence = is_measured * np.uint8(Support.MEASURED)
@@ -99,6 +103,9 @@ class Surveyor:
         source = self.scale.source if self.scale.gives_metres(prior.is_familiar) else "nothing"
         if source != "nothing":
             self.tracker.update(detections, frame.bgr, grid, world_from_camera)
+        elif is_at_rest and self.scale.is_known:  # people and vehicles have sizes, where nothing else has metres
+            labelled = [each for each in detections if each.label != UNKNOWN_LABEL]
+            self.tracker.update(labelled, frame.bgr, grid, world_from_camera)
         inverse_depth = np.exp(depth.clip(-math.log(FARTHEST_M), -math.log(NEAREST_M)))
         typical_m, near_m = (1 / quantile(inverse_depth[::4, ::4], share) for share in (0.5, 0.8))
         self._last = Survey(

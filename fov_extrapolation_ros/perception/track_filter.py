@@ -93,7 +93,7 @@ class TrackFilter:
         if seen.flow:
             gap, noise = self._flow_gap(seen)
             by_flow = _squared(gap, noise + self.covariance[_PACE, _PACE], 0.25)
-        if detection.is_moving:
+        if detection.is_moving or detection.is_new_person:
             return distance + (min(by_flow / 2, 9) if seen.flow else 1)
         # Only a slow thing can have stopped. A fast one would be caught by every parked car that it passes.
         return distance + 4 if self.is_confirmed and (self.speed_m_s < _STOPPING_M_S or by_flow < 4) else GATE
@@ -140,7 +140,8 @@ class TrackFilter:
         # Labels flicker, so they are put to the vote. Having none counts for little.
         self._votes[seen.detection.label] += 0.2 if seen.detection.label == UNKNOWN_LABEL else 1
         self.label = max(self._votes, key=self._votes.__getitem__)
-        self.is_confirmed = self.is_confirmed or self._moves_clearly()
+        is_steady_person = seen.detection.is_new_person and self._sightings >= _CONFIRMING
+        self.is_confirmed = self.is_confirmed or is_steady_person or self._moves_clearly()
         # A later picture is from a nearer angle, but a part of the thing must not replace the whole.
         self._sprite_worth *= _SPRITE_KEPT
         worth = seen.patch.mask.sum() * seen.range_m**2 * (1 if seen.is_whole else 0.6)

@@ -68,13 +68,13 @@ class Tracker:
         self._filters = [each for each in self._filters if each in found or not any(map(each.overlaps, found))]
         for column, seen in enumerate(sightings):
             is_tall = seen.height_m > _LEAST_HEIGHTS_M[seen.detection.label != UNKNOWN_LABEL]
-            is_own = seen.detection.is_moving and not seen.detection.is_behind
+            is_own = (seen.detection.is_moving or seen.detection.is_new_person) and not seen.detection.is_behind
             if is_own and is_tall and column not in taken and (distances[:, column] > GATE / 2).all():
                 self._filters.append(TrackFilter(next(self._numbers), seen))
 
     def _sightings(self, detections: list[Detection], look: Look) -> list[Sighting]:
         before, self._look = self._look, look
-        wanted = [each for each in detections if each.is_moving or each.is_tracked]
+        wanted = [each for each in detections if each.is_moving or each.is_tracked or each.is_new_person]
         placed = [each for each in wanted if each.label != UNKNOWN_LABEL or each.has_foot]
         placed.sort(key=lambda each: -each.patch.mask.size)
         flows = []
