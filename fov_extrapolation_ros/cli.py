@@ -16,7 +16,7 @@ from typer.core import TyperCommand
 
 from fov_extrapolation_ros.allocator import keep_freed_memory, loading
 from fov_extrapolation_ros.errors import InputError, out_of_memory_advice
-from fov_extrapolation_ros.parameter_file import load_settings
+from fov_extrapolation_ros.parameter_file import load_settings, read_parameter_file
 from fov_extrapolation_ros.settings import Settings, describe, refuse_radians
 from fov_extrapolation_ros.staging import new_file
 from fov_extrapolation_ros.training.options import TrainOptions
@@ -48,6 +48,8 @@ Hfov = Annotated[float | None, _setting("hfov")]
 Mask = Annotated[str | None, _setting("mask")]
 Fps = Annotated[float | None, _setting("fps")]
 Weights = Annotated[str | None, _setting("weights")]
+SceneNetwork = Annotated[str | None, _setting("scene_network")]
+DepthModel = Annotated[str | None, _setting("depth_model")]
 Device = Annotated[str | None, _setting("device")]
 Backend = Annotated[str | None, _setting("backend")]
 Topic = Annotated[str, Option(help="This topic of a bag, if it has several.")]
@@ -86,13 +88,16 @@ def run(
     camera_info: Topic = "",
     odom: Odom = "",
     weights: Weights = None,
+    scene_network: SceneNetwork = None,
+    depth_model: DepthModel = None,
     backend: Backend = None,
     device: Device = None,
     config: Config = None,
 ) -> None:
     """Run every frame through the nodes' stages, and write their topics to a ROS 2 bag."""
     camera = {"crop": crop, "calibration": calibration, "hfov": hfov, "mask": mask, "fps": fps}
-    settings = load_settings(config, weights=weights, backend=backend, device=device, **camera)
+    networks = {"weights": weights, "scene_network": scene_network, "depth_model": depth_model}
+    settings = load_settings(config, backend=backend, device=device, **networks, **camera)
     with loading():
         from fov_extrapolation_ros.recordings.sources import Topics, open_recording
     recording = open_recording(source, Topics(image, camera_info, odom), settings)  # refused before PyTorch loads
@@ -113,12 +118,18 @@ def stereo(
     images: Annotated[list[Path], Argument(metavar="IMAGE...")],
     output: Output,
     baseline: Annotated[
-        list[float] | None, Option(help="Metres to the right; repeat it for several views. Default: 0.54.")
+        list[float] | None,
+        Option(
+            help="Metres to the right; repeat it for several views. Default: 0.54 for a street seen from a car, and "
+            "else what the eyes can fuse."
+        ),
     ] = None,
     also: Annotated[list[Extra] | None, Option(help="Also write this; may be repeated.")] = None,
     calibration: Calibration = None,
     hfov: Hfov = None,
     weights: Weights = None,
+    scene_network: SceneNetwork = None,
+    depth_model: DepthModel = None,
     backend: Backend = None,
     device: Device = None,
     config: Config = None,
@@ -128,7 +139,9 @@ def stereo(
         from fov_extrapolation_ros.commands.stereo import stereo as make_views
 
     options = {"weights": weights, "calibration": calibration, "hfov": hfov, "backend": backend, "device": device}
-    make_views(images, output, load_settings(config, **options), baseline or (), [each.value for each in also or ()])
+    settings = load_settings(config, scene_network=scene_network, depth_model=depth_model, **options)
+    in_file = [settings.baseline] if config and "baseline" in read_parameter_file(config) else []
+    make_views(images, output, settings, baseline or in_file, [each.value for each in also or ()])
     print(f"Wrote the right views to {output}")
 
 
@@ -217,6 +230,8 @@ def evaluate(
     only: Annotated[list[Part] | None, Option(help="Only these scores.")] = None,
     output: Annotated[Path | None, Option(help="A new folder for JSON, plots and a side-by-side video.")] = None,
     weights: Weights = None,
+    scene_network: SceneNetwork = None,
+    depth_model: DepthModel = None,
     geometry: Annotated[bool, Option("--geometry", help="Score geometry alone, without the networks.")] = False,
     baselines: Annotated[bool, Option("--baselines", help="For stereo, also a flat world and a copy.")] = False,
     split: Annotated[Path | None, Option(help="Score only these frames of KITTI raw, in Eigen's format.")] = None,
@@ -241,6 +256,8 @@ def evaluate(
         settings = load_settings(
             config,
             weights=weights,
+            scene_network=scene_network,
+            depth_model=depth_model,
             networks=False if geometry else None,
             calibration=calibration,
             hfov=hfov,

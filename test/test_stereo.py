@@ -6,7 +6,7 @@ import torch
 from support import SMALL, camera_records, command, frames_of, pixels, psnr, read_bag, run_stages, view, write_bag
 
 from fov_extrapolation_ros.backends.devices import to_array
-from fov_extrapolation_ros.datasets.synthetic.drive import SyntheticDrive
+from fov_extrapolation_ros.datasets.synthetic.drive import SyntheticDrive, SyntheticRoom
 from fov_extrapolation_ros.geometry.camera import Camera
 from fov_extrapolation_ros.geometry.stereo import view_from_the_right
 from fov_extrapolation_ros.labels import Label
@@ -117,3 +117,31 @@ def test_several_views_and_the_ways_to_look_at_them(tmp_path):
     wiggle = video("a_wiggle_+0.3m")
     assert psnr(wiggle[2], bgr) > 30 > psnr(wiggle[0], wiggle[4])
     assert len(video("b_anaglyph_+0.3m")) == 3 and psnr(video("b_right_+0.3m")[0], image("right_+0.3m")) > 25
+
+
+ROOM = SyntheticRoom(3, Camera.from_hfov(320, 240, 70), 1.2, 15)
+
+
+def shifts_of(folder, bgr, *options):
+    """The disparity and the confidence that `stereo` gives a photo."""
+    folder.mkdir(exist_ok=True)
+    cv2.imwrite(str(folder / "a.png"), bgr)
+    assert not command("stereo", folder / "a.png", "--output", folder / "out", *options)
+    return np.load(folder / "out/a_disparity.npy"), cv2.imread(str(folder / "out/a_confidence.png"))[..., 0] / 255
+
+
+def test_a_photo_without_metres_gets_a_baseline_that_the_eyes_can_fuse_and_says_which(tmp_path, caplog):
+    disparity, confidence = shifts_of(tmp_path / "chosen", view(ROOM, 0).bgr)
+    assert 0.02 < disparity.max() / 320 < 0.05 and "the eyes can fuse, about 0." in caplog.text
+    assert np.corrcoef(disparity.ravel(), 1 / view(ROOM, 0).depth_m.ravel())[0, 1] > 0.9
+    caplog.clear()
+    (tmp_path / "a.yaml").write_text("/**:\n  ros__parameters:\n    baseline: 0.54\n")
+    given, doubted = shifts_of(tmp_path / "given", view(ROOM, 0).bgr, "--config", tmp_path / "a.yaml")
+    assert given.max() > 3 * disparity.max() and "fuse" not in caplog.text
+    assert np.median(confidence) > 0.6 and np.median(doubted) < 0.2
+
+
+def test_a_street_keeps_its_metres(tmp_path):
+    truth = view(SMALL, 40)
+    disparity, is_near = shifts_of(tmp_path, truth.bgr)[0], truth.depth_m < 20
+    assert np.median(disparity[is_near] * truth.depth_m[is_near]) == pytest.approx(SMALL.camera.fx * 0.54, rel=0.15)

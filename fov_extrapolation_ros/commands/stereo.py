@@ -1,10 +1,12 @@
 """`stereo`: views from beside single images or a video's frames, each at its own size."""
 
 import logging
+import math
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 
 import cv2
@@ -36,7 +38,35 @@ _PICTURES: dict[str, Callable[[StereoView, int], np.ndarray]] = {
     "wiggle": wiggle,
 }
 _WIGGLE_FRAMES = 32
+_SETTLING_S, _MOST_LAG = 1.0, 1.5  # of a chosen baseline, and the factor by which it may be too wide meanwhile
 _log = logging.getLogger(__name__)
+
+
+class _Views:
+    """One input's views, by the endings of their names. Without any baseline it chooses one, and follows it slowly."""
+
+    def __init__(self, stage: StereoViewStage, baselines_m: dict[str, float]) -> None:
+        self._stage, self._baselines_m = stage, baselines_m
+        self._chosen_m, self._stamp_ns, self._range_m = 0.0, 0, (math.inf, 0.0)
+
+    def __call__(self, frame: Frame) -> dict[str, StereoView]:
+        view = self._stage(frame)
+        if self._baselines_m:
+            return {ending: view.at(baseline_m) for ending, baseline_m in self._baselines_m.items()}
+        wanted_m = view.baseline_m if view.has_scale else view.fusable_baseline_m
+        kept = math.exp(-abs(frame.stamp_ns - self._stamp_ns) / 1e9 / _SETTLING_S)
+        lag = min((self._chosen_m / wanted_m) ** kept, _MOST_LAG) if self._chosen_m else 1.0
+        self._chosen_m, self._stamp_ns = wanted_m * lag, frame.stamp_ns
+        self._range_m = min(self._range_m[0], self._chosen_m), max(self._range_m[1], self._chosen_m)
+        return {"": view.at(self._chosen_m) if view.has_scale else view.unscaled(self._chosen_m)}
+
+    def report(self, path: Path) -> None:
+        if self._chosen_m and set(self._range_m) != {self._stage.baseline_m}:
+            chosen = " to ".join(dict.fromkeys(f"{each:.2g}" for each in self._range_m))
+            _log.info(
+                "%s has no known scale, so its baseline is one that the eyes can fuse, about %s m; --baseline sets it",
+                path.name, chosen,
+            )  # fmt: skip
 
 
 def stereo(
@@ -46,13 +76,13 @@ def stereo(
     baselines_m: Sequence[float] = (),
     extras: Collection[str] = (),
 ) -> None:
-    """With several baselines, each file's name says which it is for."""
+    """With several baselines, each file's name says which it is for. With none, each input gets its own."""
     if missing := next((path for path in inputs if not path.is_file()), None):
         raise InputError(f"there is no image file {missing}: check the path")
     stem, count = Counter(path.stem for path in inputs).most_common(1)[0]
     if count > 1:
         raise InputError(f"{count} inputs are named {stem}, so their results would collide: rename or run them apart")
-    checked = [replace(settings, baseline=each).baseline for each in baselines_m] or [settings.baseline]
+    checked = [replace(settings, baseline=each).baseline for each in baselines_m]
     endings = {f"_{each:+g}m" if len(checked) > 1 else "": each for each in checked}
     assumed = not (settings.calibration or settings.hfov)
     prepare = Preparation(replace(settings, hfov=ASSUMED_HFOV) if assumed else settings)
@@ -64,16 +94,15 @@ def stereo(
             read_ahead(prepare.rectified(RawFrame(0, "", read_image(path), None)) for path in photos) as frames,
             write_behind() as later,
         ):
-            stage = StereoViewStage(settings)
-
-            def views(frame: Frame) -> dict[str, StereoView]:
-                view = stage(frame)
-                return {ending: view.at(baseline_m) for ending, baseline_m in endings.items()}
-
+            stage_for = cache(partial(StereoViewStage, settings))
             for path in tqdm(photos, unit="file", disable=None, delay=0.5):
+                views = _Views(stage_for(is_photo=True), endings)
                 _write_photo(folder / path.stem, views(next(frames)), kinds, later)
+                views.report(path)
         for path in (each for each in inputs if each not in photos):
+            views = _Views(stage_for(is_photo=False), endings)
             _write_videos(folder / path.stem, path, open_video(path, settings.fps), prepare, views, kinds)
+            views.report(path)
     if assumed:
         _log.info("assumed KITTI's field of view, %g°: give --hfov or --calibration for another camera", ASSUMED_HFOV)
 

@@ -12,14 +12,20 @@ from fov_extrapolation_ros.backends.backend import Backend
 from fov_extrapolation_ros.backends.devices import to_array, to_planes, uploaded
 from fov_extrapolation_ros.backends.kernels import resizing
 from fov_extrapolation_ros.backends.kernels import stereo as stereo_kernels
+from fov_extrapolation_ros.backends.scene_model import SceneModel, uses_large
+from fov_extrapolation_ros.geometry.camera import Camera
 from fov_extrapolation_ros.geometry.ground import flat_world
 from fov_extrapolation_ros.geometry.sampling import box_blur, resize
 from fov_extrapolation_ros.geometry.stereo import refined_right_view, refinement_of, warp_rightward
 from fov_extrapolation_ros.inputs.frames import Frame
-from fov_extrapolation_ros.memory.scene import Scene
+from fov_extrapolation_ros.memory.scene import MEAN_TO_SIGMA, WORST_ERROR, Scene
 from fov_extrapolation_ros.networks.mobilenet import input_shape
 from fov_extrapolation_ros.networks.stereo import StereoNetwork
+from fov_extrapolation_ros.perception.scale import KNOWN_SCALE_ERROR
 from fov_extrapolation_ros.settings import Settings
+
+_FUSABLE_SHIFT, _GUESSED_SHIFT = 0.03, 0.01  # shares of the picture's width
+_REFINED_FROM_PX = 6.0
 
 
 @dataclass(frozen=True)
@@ -42,11 +48,28 @@ class StereoView:
     pixels: Tensor  # (H, W, 3) uint8
     small_image: Tensor  # (1, 3, h, w), as the networks take it
     inverse_depth: Tensor  # (1, 1, h, w)
+    error: Tensor  # of the same size: the standard deviation of log depth, without that of the scale
+    scale_error: Tensor  # one value
     steps: _Steps
 
     def at(self, baseline_m: float) -> "StereoView":
         """Another view from the same disparity."""
         return replace(self, baseline_m=baseline_m)
+
+    @property
+    def has_scale(self) -> bool:
+        """Whether its metres are known."""
+        return float(self.scale_error) < KNOWN_SCALE_ERROR
+
+    @property
+    def fusable_baseline_m(self) -> float:
+        """The one that shifts the nearest things by as much as the eyes fuse with ease."""
+        nearest, camera = float(self.inverse_depth[..., ::2, ::2].quantile(0.99)), self.frame.camera
+        return _FUSABLE_SHIFT * camera.width / (camera.fx * nearest)
+
+    def unscaled(self, baseline_m: float) -> "StereoView":
+        """`at` a baseline that was chosen by the depth itself, which an error of the scale does not make wrong."""
+        return replace(self, baseline_m=baseline_m, scale_error=0 * self.scale_error)
 
     @cached_property
     def depth_m(self) -> Tensor:
@@ -70,8 +93,17 @@ class StereoView:
         warped = self.steps.warp(self._mirrored(self.small_image), self._mirrored(disparity_px))
         doubt, addition, fade = (each.float().nan_to_num(0, 0, 0) for each in self.steps.refine(*warped))
         # A view that has hardly moved needs no refining, whatever the networks say.
-        moved = min(1.0, abs(self.baseline_m) / 0.1)
-        return refinement_of(warped[0], moved * doubt, addition, moved * fade)[0]
+        moved = (disparity_px.amax() / _REFINED_FROM_PX).clamp(max=1)
+        refinement = refinement_of(warped[0], moved * doubt, addition, moved * fade)[0]
+        refinement[-1] *= self._sureness(tuple(refinement.shape[1:]))
+        return refinement
+
+    def _sureness(self, shape: tuple[int, ...]) -> Tensor:
+        """On the other view's grid: it halves where the disparity may be off by `_GUESSED_SHIFT`."""
+        disparity_px = self._mirrored(self._disparity_px(shape).abs())
+        variance = self._mirrored(self.steps.resize(self.error, shape)).square() + self.scale_error.square()
+        doubt = variance * (disparity_px / (_GUESSED_SHIFT * shape[1])).square()
+        return 1 / (1 + self.steps.warp(doubt, disparity_px)[0][0, 0])
 
     def _view(self, left: Tensor, refinement: Tensor) -> tuple[Tensor, Tensor]:
         disparity_px = self._mirrored(-self.disparity_px) if self.baseline_m < 0 else self.disparity_px
@@ -110,10 +142,11 @@ def _unrefined(warped: Tensor, _disparity_px: Tensor, _seen: Tensor) -> tuple[Te
 
 
 class StereoViewStage:
-    def __init__(self, settings: Settings) -> None:
-        self._settings, backend = settings, Backend(settings)
+    def __init__(self, settings: Settings, is_photo: bool = False) -> None:
+        """`is_photo` says that its pictures stand alone, and may each take a second."""
+        self._settings, self._backend, self._is_photo = settings, Backend(settings), is_photo
+        backend = self._backend
         self.device, self.baseline_m = backend.device, settings.baseline
-        self._predictor: Callable[[Tensor], Tensor] | None = None
         refine: Callable[..., tuple[Tensor, ...]] = _unrefined
         if settings.networks:
             network = backend.load(StereoNetwork)
@@ -122,17 +155,31 @@ class StereoViewStage:
         full_size = backend.step(refined_right_view, stereo_kernels.refined_right_view)
         self._steps = _Steps(warp, refine, full_size, backend.kernel(resize, resizing.resize))
 
+    @cached_property
+    def _scene_model(self) -> SceneModel | None:
+        """Beside `depth_pose` it is never needed, and so never loaded."""
+        is_wanted = self._settings.depth_model or uses_large(self._settings, self.device, self._is_photo)
+        return SceneModel(self._settings, self._backend, self._is_photo) if is_wanted else None
+
     @torch.inference_mode()
     def __call__(self, frame: Frame, scene: Scene | None = None) -> StereoView:
         """With `depth_pose`'s scene of this frame, the disparity is that depth's. Else it is predicted here."""
-        settings, (rows, columns) = self._settings, input_shape(frame.camera)
-        small = frame.camera.resized(columns, rows)
+        small = frame.camera.resized(*input_shape(frame.camera)[::-1])
         pixels, small_image = uploaded(frame.bgr, self.device), to_planes(frame.bgr, self.device, small.shape)[None]
-        if scene:
-            inverse_depth = scene.inverse_depth[None, None]
-        elif self._predictor:
-            inverse_depth = self._predictor(small_image).float().exp() / small.fx
+        if scene:  # its error includes that of the scale
+            depth = scene.inverse_depth[None, None], scene.depth_error[None, None], small_image.new_zeros(())
         else:
-            height_m = settings.assumed_camera_height
-            inverse_depth = flat_world(small, height_m, settings.camera_pitch, self.device)[None, None]
-        return StereoView(frame, self.baseline_m, pixels, small_image, inverse_depth, self._steps)
+            depth = self._predicted(frame, small, small_image)
+        return StereoView(frame, self.baseline_m, pixels, small_image, *depth, self._steps)
+
+    def _predicted(self, frame: Frame, small: Camera, small_image: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Inverse depth, and its errors of shape and of scale."""
+        settings, seen = self._settings, small
+        if not settings.networks:
+            flat = flat_world(small, settings.assumed_camera_height, settings.camera_pitch, self.device)[None, None]
+            return flat, torch.full_like(flat, WORST_ERROR), flat.new_zeros(())
+        if model := self._scene_model:
+            log_parallax, error, _, scale_error, _ = model(frame.bgr, seen := model.seen(frame.camera))
+        else:
+            log_parallax, error, scale_error = self._predictor(small_image)
+        return log_parallax.exp() / seen.fx, MEAN_TO_SIGMA * error, MEAN_TO_SIGMA * scale_error.reshape(())
