@@ -60,3 +60,27 @@ def interpolate(start: np.ndarray, end: np.ndarray, share: float) -> np.ndarray:
     """Linear in position and spherical in rotation, as tf2 does. Outside 0 to 1 it extrapolates."""
     turn = from_rotation_vector(share * to_rotation_vector(invert(start) @ end))
     return rigid(start[:3, :3] @ turn[:3, :3], start[:3, 3] + share * (end[:3, 3] - start[:3, 3]))
+
+
+def cross_matrix(vector: np.ndarray) -> np.ndarray:
+    x, y, z = vector.tolist()
+    return np.array([[0, -z, y], [z, 0, -x], [-y, x, 0]])
+
+
+def to_twist(pose: np.ndarray) -> np.ndarray:
+    """The steady turn and shift, in the moving frame, that lead to the pose. It is meant for turns under a radian."""
+    across, shift = cross_matrix(turn := to_rotation_vector(pose)), pose[:3, 3]
+    return np.concatenate([turn, shift - across @ (shift / 2 - across @ shift / 12)])
+
+
+def from_twist(twist: np.ndarray) -> np.ndarray:
+    across, shift = cross_matrix(twist[:3]), twist[3:]
+    return from_rotation_vector(twist[:3], shift + across @ (shift / 2 + across @ shift / 6))
+
+
+def adjoint(a_from_b: np.ndarray) -> np.ndarray:
+    """(6, 6), which carries a twist from frame b into frame a."""
+    matrix = np.zeros((6, 6))
+    matrix[:3, :3] = matrix[3:, 3:] = a_from_b[:3, :3]
+    matrix[3:, :3] = cross_matrix(a_from_b[:3, 3]) @ a_from_b[:3, :3]
+    return matrix

@@ -9,7 +9,7 @@ import numpy as np
 from fov_extrapolation_ros.geometry.camera import Camera
 from fov_extrapolation_ros.geometry.poses import invert
 from fov_extrapolation_ros.inputs.calibration import Calibration
-from fov_extrapolation_ros.inputs.optical import has_body_axes, optical_child
+from fov_extrapolation_ros.inputs.optical import footprint_of, has_body_axes, optical_child
 
 DEFAULT_CAMERA_FRAME = "camera_optical"
 
@@ -21,6 +21,7 @@ class RobotPose:
     odom_from_base: np.ndarray
     base_from_camera: np.ndarray
     mount_is_known: bool = True  # else a camera that looks forward from the base is assumed
+    is_derived: bool = False  # its frames are our own, so no output can be placed in them
 
     @property
     def odom_from_camera(self) -> np.ndarray:
@@ -56,6 +57,7 @@ class RawFrame:
     pixel_aspect: float = 1.0  # width over height of the stored pixels, which `bgr` has been stretched to make square
     mount: np.ndarray | None = None  # see Frame
     body_axes: bool | None = None  # whether `frame_id` is a body frame; None leaves that to its name
+    has_footprint: bool = False  # see Frame
 
     @property
     def time_ns(self) -> int:
@@ -71,7 +73,8 @@ class RawFrame:
         if mount is None and pose and pose.mount_is_known and pose.base_frame != name:
             mount = pose.base_from_camera
         name = optical_child(name) if self.has_body_axes else name
-        return Frame(self.stamp_ns, name, bgr, camera, pose, self.arrived_ns, mount=mount)
+        has_footprint = self.has_footprint or bool(pose and pose.base_frame == footprint_of(pose.base_frame))
+        return Frame(self.stamp_ns, name, bgr, camera, pose, self.arrived_ns, mount=mount, has_footprint=has_footprint)
 
 
 @dataclass(frozen=True)
@@ -89,6 +92,7 @@ class Frame:
     mount: np.ndarray | None = None
     # Like `mask`, which hides these too: False where rectifying looked past the raw image, and repeated its border.
     is_real: np.ndarray | None = None
+    has_footprint: bool = False  # whether `mount` is from a frame on the ground
 
     @property
     def time_ns(self) -> int:

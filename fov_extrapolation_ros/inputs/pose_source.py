@@ -9,9 +9,10 @@ import numpy as np
 
 from fov_extrapolation_ros.geometry.poses import BODY_FROM_OPTICAL
 from fov_extrapolation_ros.inputs.frames import RawFrame, RobotPose
+from fov_extrapolation_ros.inputs.odometry import FLU_FROM_FRD, Reckoning, axes_down, is_named_down, with_z_up
 from fov_extrapolation_ros.inputs.optical import footprint_of, has_body_axes, is_base, optical_child
 from fov_extrapolation_ros.inputs.timeline import time_of
-from fov_extrapolation_ros.inputs.transforms import LATE_NS, PoseTrack, Transforms, chain_to_root, matrix_of
+from fov_extrapolation_ros.inputs.transforms import LATE_NS, PoseTrack, Transforms, chain_to_root
 
 _REACH_NS = 50 * 10**6  # how far a pose is carried past its last sample
 _SILENCE_NS = 10**9  # after which a source is no longer waited for
@@ -24,15 +25,14 @@ class PoseSource:
     def __init__(self, transforms: Transforms, odom_frame: str = "", base_frame: str = "") -> None:
         self._transforms = transforms
         self._named_odom, self._named_base = odom_frame.lstrip("/"), base_frame.lstrip("/")
-        self._odometry = PoseTrack()
+        self._odometry, self._reckoning = PoseTrack(), Reckoning()
         self._odometry_parent = self._odometry_child = ""
         self.description = "none"
         self.damaged = 0
 
     def add_odometry(self, message: Any, arrived_ns: int) -> None:
         """`message` is an Odometry, or a PoseStamped or PoseWithCovarianceStamped of the base."""
-        pose = getattr(message.pose, "pose", message.pose)
-        matrix = matrix_of(pose.position, pose.orientation)
+        matrix = self._reckoning(message, time_of(message, arrived_ns))
         if matrix is None:
             self.damaged += 1
             return
@@ -66,7 +66,12 @@ class PoseSource:
         body_axes = self.has_body_axes(camera)
         mount_on = cache(partial(self._mount, camera, body_axes, time_ns))  # each look-up in TF is slow
         pose, self.description = self._find(time_ns, camera, mount_on)
-        return replace(raw, pose=pose, mount=self._ground_mount(camera, mount_on), body_axes=body_axes)
+        base, mount = self._ground_mount(camera, mount_on)
+        if pose and (upright := with_z_up(pose)) is not pose:
+            if mount is not None and base == pose.base_frame:
+                mount = upright.base_from_camera
+            pose, self.description = upright, f"{self.description}; its z points down, so it is turned over"
+        return replace(raw, pose=pose, mount=mount, body_axes=body_axes, has_footprint=base == footprint_of(base))
 
     def at(self, time_ns: int, camera_frame: str) -> RobotPose | None:
         mount_on = partial(self._mount, camera_frame, self.has_body_axes(camera_frame), time_ns)
@@ -76,7 +81,7 @@ class PoseSource:
         for base in (self._base(camera_frame), self._odometry_child):
             can_tell = base not in ("", camera_frame) and "optical" not in base
             if can_tell and (mount := self._transforms.lookup(base, camera_frame, None)):
-                return has_body_axes(camera_frame, mount[1])
+                return has_body_axes(camera_frame, FLU_FROM_FRD @ mount[1] if is_named_down(base) else mount[1])
         # A node that knows the mount may have published the child already.
         return (
             camera_frame == self._named_base
@@ -90,10 +95,15 @@ class PoseSource:
             # A child that TF does not join to the named base is taken to be that base.
             child_from_base = self._near(self._odometry_child, base, time_ns)
             odom_from_base = odom_from_child if child_from_base is None else odom_from_child @ child_from_base
-            if (mount := mount_on(base)) is None:
-                assumed = f"odometry; no TF from {base} to {camera_frame}, so a forward camera is assumed"
-                return RobotPose(odom, base, odom_from_base, BODY_FROM_OPTICAL, mount_is_known=False), assumed
-            return RobotPose(odom, base, odom_from_base, mount), "odometry"
+            source, integrates = "odometry", self._reckoning.integrates
+            if integrates:
+                odom, source = f"{odom}_fov_integrated", "the odometry's twist, as its pose stays at zero"
+            if (mount := mount_on(base)) is not None:
+                return RobotPose(odom, base, odom_from_base, mount, True, integrates), source
+            is_down = axes_down(odom, base, odom_from_base, None)[1]
+            forward = FLU_FROM_FRD @ BODY_FROM_OPTICAL if is_down else BODY_FROM_OPTICAL
+            assumed = f"{source}; no TF from {base} to {camera_frame}, so a forward camera is assumed"
+            return RobotPose(odom, base, odom_from_base, forward, False, integrates), assumed
         fixed, base = self._fixed_frame(camera_frame), self._base(camera_frame) or camera_frame
         latest = self._transforms.lookup(fixed, camera_frame, None)
         # A tree of fixed links alone says nothing about motion.
@@ -118,12 +128,11 @@ class PoseSource:
         mount = self._near(base, camera_frame, time_ns)
         return mount @ BODY_FROM_OPTICAL if mount is not None and body_axes else mount
 
-    def _ground_mount(self, camera_frame: str, mount_on: _Mounts) -> np.ndarray | None:
-        """From the base's footprint if there is one, since that lies on the ground."""
+    def _ground_mount(self, camera_frame: str, mount_on: _Mounts) -> tuple[str, np.ndarray | None]:
+        """With its base: the footprint if there is one, since that lies on the ground."""
         base = self._base(camera_frame) or self._odometry_child
         candidates = (frame for frame in (footprint_of(base), base) if frame not in ("", camera_frame))
-        mounts = (mount_on(frame) for frame in candidates)
-        return next((mount for mount in mounts if mount is not None), None)
+        return next(((frame, mount) for frame in candidates if (mount := mount_on(frame)) is not None), ("", None))
 
     def _near(self, target: str, source: str, time_ns: int) -> np.ndarray | None:
         if found := self._transforms.lookup(target, source, time_ns):

@@ -46,7 +46,7 @@ def _fixed_links(raw: RawFrame, with_guesses: bool) -> dict[tuple[str, str], np.
     optical_from_stamped = invert(BODY_FROM_OPTICAL) if raw.has_body_axes else np.eye(4)
     if pose and (pose.mount_is_known or with_guesses):
         links[pose.base_frame, camera] = pose.base_from_camera @ optical_from_stamped
-        if raw.mount is not None and not np.allclose(raw.mount, pose.base_from_camera):
+        if raw.mount is not None and (raw.has_footprint or not np.allclose(raw.mount, pose.base_from_camera)):
             links[pose.base_frame, footprint_of(pose.base_frame)] = pose.base_from_camera @ invert(raw.mount)
     elif raw.mount is not None:
         links[footprint_of(""), camera] = raw.mount @ optical_from_stamped
