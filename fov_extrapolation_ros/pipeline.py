@@ -101,7 +101,7 @@ class Pipeline:
         for name in names:
             stage, found = self._stages[name], work.depth_pose
             if name == "stereo_view":
-                result = stage(work.frame, found and found.scene)
+                result = stage(found.frame, found.scene) if found else stage(work.frame)
             elif found:
                 result = stage(found.snapshot if name == "aggregator" else found.percept)
             else:

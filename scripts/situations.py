@@ -96,7 +96,7 @@ class Situation:
 
     def odom_from_base(self, time_s: float) -> np.ndarray:
         number = (time_s + _LEAD_S) * _ODOMETRY_HZ
-        return interpolate(*self._odometry[int(number) : int(number) + 2], number % 1)
+        return interpolate(self._odometry[int(number)], self._odometry[int(number) + 1], number % 1)
 
     def frames(self) -> Iterator[tuple[float, RawFrame]]:
         """With the true time of each. Some are dropped."""

@@ -51,7 +51,8 @@ def _frame_scores(situation: Situation, time_s: float, results: Results) -> Scor
     from_camera = (np.dstack([places, 0 * clear_m]) - pose.odom_from_camera[:3, 3]) @ pose.odom_from_camera[:3, :3]
     ahead_m, corner = from_camera[..., 2].clip(min=1e-3), rays_of(drive.camera)[:2, -1, -1]
     pixels = (from_camera @ drive.camera.matrix.T)[..., :2] / ahead_m[..., None]
-    seen_m = cv2.remap(depth_m, *pixels.astype(np.float32).transpose(2, 0, 1).copy(), cv2.INTER_NEAREST)
+    columns, rows = pixels.astype(np.float32).transpose(2, 0, 1).copy()
+    seen_m = cv2.remap(depth_m, columns, rows, cv2.INTER_NEAREST)
     is_open = (np.abs(from_camera[..., :2]) < 0.9 * corner * ahead_m[..., None]).all(2) & (seen_m > 0.9 * ahead_m)
     is_open &= (ahead_m < reach_m) & (clear_m > 6 * around.cell_m)
     return {

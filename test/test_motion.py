@@ -19,7 +19,7 @@ def matches(motion, inverse_depth, **changes):
     random, count = np.random.default_rng(0), len(inverse_depth)
     pixels = random.uniform(0, 1, (count, 2)) * CAMERA.shape[::-1]
     no = np.zeros(count, bool)
-    corners = Corners(pixels, inverse_depth, np.full(count, 0.1), no, no, inverse_depth)
+    corners = Corners(pixels, inverse_depth, np.full(count, 0.1), no, no, inverse_depth, np.arange(count))
     found = tracking.predict(pixels, inverse_depth, CAMERA, motion) + random.normal(0, 0.2, (count, 2))
     return Matches(CAMERA, replace(corners, **changes), found)
 

@@ -44,6 +44,7 @@ def run(
     waiting: deque[tuple[RawFrame, Frame]] = deque()  # what belongs to the frames that the stages are working on
     robot_links = RobotLinks(maker.build, with_guesses=True)
     warned: Counter[str] = Counter()  # frames, by warning
+    findings: list[str] = []
 
     def prepared(raw: RawFrame) -> tuple[RawFrame, Frame, Frame]:
         whole = prepare.uncropped(raw)
@@ -58,6 +59,7 @@ def run(
         """The messages by topic, and the warnings."""
         made = {topic: maker(topic, result) for topic in needed if OUTPUTS[topic].stage == stage}
         if stage == "depth_pose":
+            findings[:] = result.percept.findings.values()
             return made | ({} if topics else {"/tf": maker.links(result)}), result.percept.warnings
         return made, result.warnings if stage == "planner" else ()
 
@@ -87,6 +89,8 @@ def run(
             answered += 1
     for warning, frames_warned in warned.most_common():
         _log.warning("in %d of %d frames, %s", frames_warned, answered, warning)
+    for finding in findings:
+        _log.warning("%s", finding)
     return answered
 
 

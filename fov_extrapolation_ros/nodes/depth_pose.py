@@ -52,7 +52,9 @@ class DepthPoseNode(StageNode):
             self._stage.reset()
         described = self._poses.description
         result = self._stage(self.camera.frame(item, self._poses.located))
-        self._latest = result.percept
+        told, self._latest = self._latest.findings if self._latest else {}, result.percept
+        for kind in result.percept.findings.keys() - told.keys():
+            self.get_logger().warning(result.percept.findings[kind])
         self._broadcaster.sendTransform(self.maker.links(result))
         for follower in self.followers:
             follower(result)
@@ -61,7 +63,7 @@ class DepthPoseNode(StageNode):
             self.get_logger().info(f"pose source: {self._poses.description}", throttle_duration_sec=2.0)
 
     def warning(self) -> str:
-        own = self._latest.warnings if self._latest else []
+        own = [*self._latest.warnings, *self._latest.findings.values()] if self._latest else []
         return "; ".join(filter(None, [*own, super().warning()]))
 
     def facts(self) -> dict[str, object]:

@@ -1,11 +1,12 @@
 """The `stereo_view` node. It takes its depth from depth_pose if that runs, and needs none of the others."""
 
 from collections import deque
+from dataclasses import replace
 from typing import Any
 
 from fov_extrapolation_msgs.msg import Percept
 
-from fov_extrapolation_ros.messages.scene import SceneReader
+from fov_extrapolation_ros.messages.scene import SceneReader, camera_of
 from fov_extrapolation_ros.nodes import qos
 from fov_extrapolation_ros.nodes.camera_input import Arrival
 from fov_extrapolation_ros.nodes.conversion import unpack
@@ -65,6 +66,7 @@ class StereoViewNode(StageNode):
             is_same = seen and (seen.camera.height, seen.camera.width) == frame.camera.shape
             self._stage.baseline_m = self.get_parameter("baseline").value
             self._depth_from = "depth_pose" if is_same else "this image"
+            frame = replace(frame, camera=camera_of(seen.camera)) if is_same else frame
             self.publish(self._stage(frame, self._reader.scene(seen.scene) if is_same else None))
 
     def facts(self) -> dict[str, object]:

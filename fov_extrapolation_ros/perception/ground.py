@@ -40,14 +40,14 @@ def follow_ground(
     # A hand-held or flying camera is its own base, and its odometry commonly has the floor at 0.
     if is_metric and not least_m and not was_seen and pose and 0.3 < pose.odom_from_camera[2, 3] < 3:
         least_m = float(pose.odom_from_camera[2, 3])
-    if found := _find(grid, inverse_depth, trusted, down, upright is not None, least_m, before):
+    if found := find_ground(grid, inverse_depth, trusted, down, upright is not None, least_m, before):
         return found
     return before if was_seen or not least_m else Ground(down, least_m, is_seen=False)
 
 
-def _find(
-    grid: Camera, inverse_depth: np.ndarray, trusted: np.ndarray, down: np.ndarray, knows_gravity: bool,
-    least_height_m: float, before: Ground | None,
+def find_ground(
+    grid: Camera, inverse_depth: np.ndarray, trusted: np.ndarray, down: np.ndarray, knows_gravity: bool = False,
+    least_height_m: float = 0.0, before: Ground | None = None,
 ) -> Ground | None:  # fmt: skip
     """None if no ground is in view. A table is level too, so nothing nearer than `least_height_m` below counts."""
     rays, values, trusted = (each[..., 1::_STEP, 1::_STEP] for each in (rays_of(grid), inverse_depth, trusted))

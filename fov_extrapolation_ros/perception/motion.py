@@ -34,11 +34,12 @@ class Corners:
     is_landmark: np.ndarray  # whether that depth was triangulated, not guessed
     may_move: np.ndarray  # by its label
     by_network: np.ndarray  # the prior's inverse depth at the keyframe, in its own scale
+    ids: np.ndarray  # which stay the same along a track
 
     @classmethod
     def none(cls) -> "Corners":
         return cls(
-            np.zeros((0, 2), np.float32), np.zeros(0), np.zeros(0), np.zeros(0, bool), np.zeros(0, bool), np.zeros(0)
+            np.zeros((0, 2), np.float32), *(np.zeros(0, kind) for kind in (float, float, bool, bool, float, int))
         )
 
     def __len__(self) -> int:
@@ -132,10 +133,9 @@ class Matches:
         inverse_depth = (known + share * (measured - known)).clip(1e-4)
         error = np.maximum(np.hypot((1 - share) * known_noise, share * noise) / inverse_depth, 0.03)
         is_telling = solved.inliers & (np.maximum(known, measured) > noise / _LANDMARK_ERROR)
+        found = replace(corners, pixels=self.found, inverse_depth=inverse_depth, error=error)
         return Triangulation(
-            Corners(self.found, inverse_depth, error, holds | is_clear, corners.may_move, corners.by_network)[
-                solved.inliers
-            ],
+            replace(found, is_landmark=holds | is_clear)[solved.inliers],
             np.log(measured.clip(1e-6) / known)[is_telling & corners.is_landmark],
             ((measured - known) / np.hypot(noise, known_noise))[is_telling & ~corners.is_landmark],
         )

@@ -6,6 +6,7 @@ Tracking against a keyframe, not the previous frame, lets slow motion add up and
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from itertools import count
 
 import numpy as np
 
@@ -35,8 +36,10 @@ from fov_extrapolation_ros.perception.two_view import TwoViews
 _CONVINCING = 0.7  # share of the corners that agree; below it, a second opinion is sought
 _PLENTY_OF_CORNERS = 60
 _SLIP = 0.45  # in the log of a step's length
+_LENGTH_ERROR, _LEAST_CORRECTION = 0.08, 0.01  # the same
 _VISIBLE_RAD = 0.015
 _BLURRING_PX = 8.0
+_CORNER_IDS = count()
 Guess = Callable[[], np.ndarray | None]
 
 
@@ -70,24 +73,27 @@ class Odometer:
         self._elapsed_s, self._spin_rad_s = math.inf, np.zeros(3)
 
     def renew(self, grey: np.ndarray, held: Corners, survey: Survey, prior: Prior) -> None:
-        """Makes this frame the keyframe. New corners get its survey's depth."""
+        """Makes this frame the keyframe. Corners that are no landmarks get its survey's depth."""
         # How far the images had to turn the odometry tells how good it is.
         if correction := angle_rad(self._camera_from_keyframe @ invert(self._by_odometry)):
             self._jitter_rad += 0.15 * (min(correction, 0.03) / 1.5 - self._jitter_rad)
-        held = held[held.is_landmark & values_at(survey.is_trackable, held.pixels, self.camera)]
-        pixels = tracking.find_corners(grey, survey.is_trackable, held.pixels)
-        everywhere = np.concatenate([held.pixels, pixels])
+        held = held[values_at(survey.is_trackable, held.pixels, self.camera)]
+        pixels = np.concatenate([held.pixels, tracking.find_corners(grey, survey.is_trackable, held.pixels)])
+        new = len(pixels) - len(held)
         self._grey, self.corners = (
             grey,
             Corners(
-                everywhere,
-                np.concatenate([held.inverse_depth, nearest_at(survey.inverse_depth, pixels, self.camera)]),
-                np.concatenate([held.error, values_at(survey.shape_error, pixels, self.camera)]),
-                np.arange(len(everywhere)) < len(held),
-                values_at(prior.may_move, everywhere, self.camera),
-                np.exp(nearest_at(prior.log_inverse_depth, everywhere, self.camera)),
+                pixels,
+                nearest_at(survey.inverse_depth, pixels, self.camera).astype(float),
+                values_at(survey.shape_error, pixels, self.camera).astype(float),
+                np.r_[held.is_landmark, np.zeros(new, bool)],
+                values_at(prior.may_move, pixels, self.camera),
+                np.exp(nearest_at(prior.log_inverse_depth, pixels, self.camera)),
+                np.r_[held.ids, np.fromiter(_CORNER_IDS, int, new)],
             ),
         )
+        for own, known in ((self.corners.inverse_depth, held.inverse_depth), (self.corners.error, held.error)):
+            own[self.corners.is_landmark] = known[held.is_landmark]
         self._camera_from_keyframe = self._by_odometry = np.eye(4)
         self._depth_m = survey.typical_depth_m
         self._has_coasted, self._keyframe_spin_rad_s = False, self._spin_rad_s
@@ -164,10 +170,14 @@ class Odometer:
         jitter_rad = self._jitter_rad if basis == "odometry" else 0.0
         pose = solved.after_from_before
         spin = to_rotation_vector(pose @ invert(self._camera_from_keyframe)) / self._elapsed_s
-        found = matches.triangulated(solved, ray_error_rad(pose, jitter_rad, spin - self._keyframe_spin_rad_s))
-        misfit = abs(median(found.log_ratios)) if len(found.log_ratios) >= FEWEST_CORNERS else 0.0
+        error_rad = ray_error_rad(pose, jitter_rad, spin - self._keyframe_spin_rad_s)
+        found = matches.triangulated(solved, error_rad)
+        misfit, share = _length_misfit(found.log_ratios)
+        if basis == "odometry" and share * abs(misfit) > _LEAST_CORRECTION:
+            pose = rigid(pose[:3, :3], pose[:3, 3] * math.exp(share * misfit))
+            found = matches.triangulated(replace(solved, after_from_before=pose), error_rad)
         return Step(
-            self.camera, pose, basis, solved.covariance, found.corners, found.surprises, jitter_rad, spin, misfit
+            self.camera, pose, basis, solved.covariance, found.corners, found.surprises, jitter_rad, spin, abs(misfit)
         )
 
     def _track_alone(self, grey: np.ndarray, predicted: np.ndarray, guess: Guess) -> Step | None:
@@ -201,6 +211,17 @@ class Odometer:
         travel = max(distance_m(measured), distance_m(other)) / self._depth_m
         is_shifted = distance_m(measured - other) / self._depth_m > 0.002 + 0.4 * turn + 0.3 * travel
         return is_shifted or angle_rad(measured @ invert(other)) > _VISIBLE_RAD + 0.4 * turn + 0.5 * travel
+
+
+def _length_misfit(log_ratios: np.ndarray) -> tuple[float, float]:
+    """The log of what the landmarks say of a step's length over the odometry's, and the share of it that they win.
+
+    The odometry's error has heavy tails (Cauchy). So it wins small disputes, which keeps its metre, and loses a slip.
+    """
+    if len(log_ratios) < FEWEST_CORNERS:
+        return 0.0, 0.0
+    misfit = median(log_ratios)
+    return misfit, misfit**2 / (misfit**2 + (_LENGTH_ERROR + median(np.abs(log_ratios - misfit))) ** 2)
 
 
 def _agreeing(step: Step | None) -> int:

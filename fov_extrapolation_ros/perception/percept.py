@@ -33,6 +33,7 @@ class Percept:
     ground: Ground | None = None
     pose_covariance: np.ndarray = field(default_factory=lambda: np.zeros((6, 6)))
     twist_covariance: np.ndarray = field(default_factory=lambda: np.zeros((6, 6)))
+    findings: dict[int, str] = field(default_factory=dict)  # the mistakes of the robot's set-up, by their kind
 
     @property
     def warnings(self) -> list[str]:

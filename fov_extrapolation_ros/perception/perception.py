@@ -25,6 +25,8 @@ from fov_extrapolation_ros.geometry.poses import (
 from fov_extrapolation_ros.inputs.frames import Frame
 from fov_extrapolation_ros.memory.scene import Observation, working
 from fov_extrapolation_ros.perception import covariance
+from fov_extrapolation_ros.perception.calibration.calibrator import Calibrator
+from fov_extrapolation_ros.perception.ground import told_height
 from fov_extrapolation_ros.perception.health import Fault, Patience, PictureCheck
 from fov_extrapolation_ros.perception.motion import loose_prior, odometry_prior, to_grey
 from fov_extrapolation_ros.perception.odometer import Odometer, Step
@@ -58,10 +60,25 @@ class Perception:
         self.restart()
 
     def restart(self) -> None:
-        """Forgets the scene, and keeps the pose."""
+        """Forgets the scene and the calibration, and keeps the pose."""
+        self._calibrator: Calibrator | None = None
+        self._is_outdated = False  # all that was seen, by a new calibration
         self._last: Percept | None = None
 
     def __call__(self, frame: Frame) -> Percept:
+        """The observation has the camera that was found, which may differ from the frame's."""
+        if not (self._calibrator and self._calibrator.suits(frame)):
+            height_m = told_height(frame, self._settings)[0] * bool(frame.has_footprint or self._settings.camera_height)
+            self._calibrator = Calibrator(frame.camera, frame.pose, height_m) if frame.pose else None
+        frame, pose = self._calibrator.corrected(frame) if self._calibrator else (frame, None)
+        if self._is_outdated:
+            self._last, self._is_outdated = None, False
+        percept = self._perceived(frame)
+        pose = None if pose and pose.is_derived else pose
+        findings = self._calibrator.findings if self._calibrator else {}
+        return replace(percept, observation=replace(percept.observation, pose=pose), findings=findings)
+
+    def _perceived(self, frame: Frame) -> Percept:
         grid = working(frame.camera)
         camera = frame.camera.resized(2 * grid.width, 2 * grid.height)
         smoothing = cv2.INTER_AREA if frame.camera.height > 2 * camera.height else cv2.INTER_LINEAR
@@ -145,6 +162,8 @@ class Perception:
         self._odometer.renew(grey, step.corners, survey, self._surveyor.last_prior)
         self._surveyor.keep(survey)
         self._keyframe = _Keyframe(frame.bgr, survey, uncertainty)
+        if self._calibrator:
+            self._is_outdated = self._calibrator.add_keyframe(frame, survey, self._odometer.corners, step)
 
     def _hold_scale(self, frame: Frame, travel_m: float) -> None:
         was_known = self._surveyor.scale.is_known
@@ -157,7 +176,10 @@ class Perception:
     def _percept(
         self, frame: Frame, survey: Survey, step: Step, uncertainty: np.ndarray, last: Percept | None
     ) -> Percept:
-        pose, scene, unit_error = survey.world_from_camera, survey.scene(self._device), self._surveyor.scale.error
+        by_odometry = self._calibrator.scale_error if self._calibrator else 0.0
+        survey = replace(survey, scale_error=math.hypot(survey.scale_error, by_odometry))
+        pose, scene = survey.world_from_camera, survey.scene(self._device)
+        unit_error = math.hypot(self._surveyor.scale.error, by_odometry)
         before = last.observation if last and last.observation.since_ns == self._since_ns else None
         motion = invert(pose) @ before.world_from_camera if before else np.eye(4)
         seconds = (frame.time_ns - before.time_ns) / 1e9 if before else 0

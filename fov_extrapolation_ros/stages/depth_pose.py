@@ -109,6 +109,7 @@ class DepthPoseStage:
     def __call__(self, frame: Frame) -> DepthPose:
         with on_error(self._perception.restart):  # which clears the memory too
             settings, percept = self._settings, self._perception(frame)
+            frame = replace(frame, camera=percept.observation.camera)
             snapshot = snapshot_of(next(self._serials), frame, percept, self._memory.keyframes, settings.fov_scale)
             snapshot = self._memory.update(snapshot)
         previous = self._previous if snapshot.keyframes else ()
