@@ -11,6 +11,7 @@ from fov_extrapolation_ros.backends.backend import Backend
 from fov_extrapolation_ros.backends.depth_model import DepthModel
 from fov_extrapolation_ros.backends.devices import to_planes
 from fov_extrapolation_ros.geometry.camera import Camera
+from fov_extrapolation_ros.networks.dinov2 import PATCH
 from fov_extrapolation_ros.networks.large_scene import LargeSceneNetwork, large_folder
 from fov_extrapolation_ros.networks.scene import SceneMaps, SceneNetwork
 from fov_extrapolation_ros.networks.weights import folder_of, load_network
@@ -42,10 +43,14 @@ class SceneModel:
             self._network = backend.compiled(backend.load(SceneNetwork))
         self._own = DepthModel(Path(settings.depth_model).expanduser(), self._device) if settings.depth_model else None
 
-    def seen(self, camera: Camera) -> Camera:
+    def seen(self, camera: Camera, zoom: float = 1.0) -> Camera:
         """The camera at the size of the network's input, in whose pixels its parallax is."""
-        large, small = LargeSceneNetwork.input_shape(camera, self._patches), SceneNetwork.input_shape(camera)
-        return camera.resized(*(large if self.is_large else small)[::-1])
+        rows, columns = SceneNetwork.input_shape(camera, zoom)
+        if self.is_large:
+            rows, columns = LargeSceneNetwork.input_shape(
+                camera, max(self._patches, (zoom > 1) * rows * columns // PATCH**2)
+            )
+        return camera.resized(columns, rows)
 
     @torch.inference_mode()
     def __call__(self, bgr: np.ndarray, seen: Camera) -> SceneMaps:

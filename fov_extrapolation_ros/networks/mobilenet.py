@@ -34,8 +34,8 @@ def canonical_rows(camera: Camera) -> float:
     return min(max(camera.height * CANONICAL_FOCAL_PX / camera.fy, _FEWEST_ROWS), _MOST_ROWS)
 
 
-def input_shape(camera: Camera) -> tuple[int, int]:
-    rows = round(canonical_rows(camera) / _STRIDE) * _STRIDE
+def input_shape(camera: Camera, zoom: float = 1.0) -> tuple[int, int]:
+    rows = round(zoom * canonical_rows(camera) / _STRIDE) * _STRIDE
     columns = camera.width / camera.fx * rows * camera.fy / camera.height
     return rows, max(2, round(columns / _STRIDE)) * _STRIDE
 

@@ -20,6 +20,7 @@ _DEPARTURE = 0.33  # of the measured from the expected log depth
 _BEHIND = 0.3  # log depth, by which a second vehicle lies behind the first
 _RELIEF = 0.25  # where a track is expected, less evidence will do
 _LEAST_SHARE, _LEAST_UNLABELLED_SHARE = 0.001, 0.004  # of the picture
+_MOST_HIDDEN_M = 1.4  # of a thing's height
 _FOOT_ERROR_PX = 1.5
 _BELOW_PX = 3, 8  # at which the ground before a foot is looked for; a thing's measured depth spills over its outline
 _PRIOR_ERROR, _GUESS_ERROR = 0.12, 0.5
@@ -203,9 +204,12 @@ class Detector:
         values, variances = (maps.expected, maps.expected_variance) if is_guessed else (maps.depth, maps.variance)
         value, variance = median(patch.of(values)), median(patch.of(variances)) + _PRIOR_ERROR**2 * is_guessed
         if not is_labelled:  # the network has no say about a thing that it has not noticed
-            variance = _GUESS_ERROR**2
+            variance = max(variance, _GUESS_ERROR**2)
         elif self.is_at_rest and (by_size := self._by_size(patch, label)):
             value, variance = _joined(value, variance, *by_size)
+        if self.is_at_rest and foot and self.ground and self.ground.height_m > _MOST_HIDDEN_M:
+            # From above, a thing stands about where its lowest pixel does, even if that is not its foot.
+            value = min(value, foot.log_inverse_depth - math.log(1 - _MOST_HIDDEN_M / self.ground.height_m))
         has_foot = bool(
             foot and foot.is_seen and foot.log_inverse_depth > value - 2.5 * math.sqrt(variance + foot.error**2)
         )

@@ -25,8 +25,10 @@ from fov_extrapolation_ros.settings import Settings
 
 _NEGLIGIBLE_ROLL = math.radians(10)
 _FLAT_WORLD_ERROR, _MOVABLE_ERROR, _LEAST_ERROR = 0.6, 0.2, 0.05
-_SURE_LABEL, _SURE_MOVABLE = 0.85, 0.5  # probabilities
+_SURE_LABEL, _SURE_MOVABLE = 0.85, 0.75  # probabilities
 _BORDER_LOGIT = -1.0
+_CAR_HEIGHTS_M = 0.65, 2.3  # above a car's base frame, which may be at its axle or its IMU
+HIGH_M, _MOST_ZOOM = 3.0, 2.4
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,7 @@ class FlatWorld:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
 
-    def __call__(self, bgr: np.ndarray, camera: Camera, roll_rad: float = 0.0, is_credible: bool = True) -> Prior:
+    def __call__(self, bgr: np.ndarray, camera: Camera, roll_rad: float = 0.0, height_m: float = 0.0) -> Prior:
         settings, (upright, turn) = self._settings, _upright(working(camera), roll_rad)
         flat = flat_world(upright, settings.assumed_camera_height, settings.camera_pitch, torch.device("cpu")).log()
         values = _turning_back(upright, working(camera), turn)(to_array(flat))
@@ -70,10 +72,11 @@ class Networks:
         self._device, self._scene = backend.device, SceneModel(settings, backend)
         self._pose = backend.compiled(backend.load(PoseNetwork))
 
-    def __call__(self, bgr: np.ndarray, camera: Camera, roll_rad: float = 0.0, is_credible: bool = True) -> Prior:
-        """`bgr` is of any size. If not `is_credible`, the network's metres do not count whatever it thinks."""
+    def __call__(self, bgr: np.ndarray, camera: Camera, roll_rad: float = 0.0, height_m: float = 0.0) -> Prior:
+        """`bgr` is of any size. `height_m` is the camera's above the ground, or 0 if that is not known."""
         upright, turn = _upright(camera, roll_rad)
-        seen = self._scene.seen(upright)
+        # From high up people are small, so the network looks closer.
+        seen = self._scene.seen(upright, min(max(height_m / HIGH_M, 1), _MOST_ZOOM))
         if turn is not None:  # the network knows only upright pictures
             given = camera.resized(*bgr.shape[1::-1])
             warp = seen.matrix @ turn @ np.linalg.inv(given.matrix)
@@ -85,7 +88,9 @@ class Networks:
         on_grid = _turning_back(upright.resized(*error.shape[::-1]), working(camera), turn)
         depth, labels = on_grid(log_parallax) - np.float32(math.log(seen.fx)), _likeliest(logits, on_grid)
 
-        scale_error = max(MEAN_TO_SIGMA * stated.item(), 0 if is_credible else WORST_ERROR)
+        # The network's metres are a car's, so a mount that says otherwise overrules it.
+        is_car = not height_m or _CAR_HEIGHTS_M[0] < height_m < _CAR_HEIGHTS_M[1]
+        scale_error = max(MEAN_TO_SIGMA * stated.item(), 0 if is_car else WORST_ERROR)
         if scale_error >= KNOWN_SCALE_ERROR:
             probability = on_grid(1 / np.exp(logits - logits.max(0)).sum(0))
             labels[probability < np.where(is_movable(labels), _SURE_MOVABLE, _SURE_LABEL)] = UNKNOWN_LABEL

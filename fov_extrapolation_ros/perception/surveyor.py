@@ -20,7 +20,7 @@ from fov_extrapolation_ros.perception.ground import follow_ground, told_height
 from fov_extrapolation_ros.perception.medians import quantile
 from fov_extrapolation_ros.perception.motion import nearest_at, to_grey
 from fov_extrapolation_ros.perception.odometer import Step
-from fov_extrapolation_ros.perception.prior import FlatWorld, Networks, Prior, roll_of
+from fov_extrapolation_ros.perception.prior import HIGH_M, FlatWorld, Networks, Prior, roll_of
 from fov_extrapolation_ros.perception.scale import ScaleEstimate
 from fov_extrapolation_ros.perception.self_check import SelfCheck
 from fov_extrapolation_ros.perception.survey import Survey
@@ -30,7 +30,6 @@ from fov_extrapolation_ros.settings import Settings
 _MEASURED_ERROR, _GROUND_ERROR, _SEEN_HEIGHT_ERROR = 0.2, 0.2, 0.05
 _LEAST_ERROR, _EDGE_ERROR = 0.035, 0.2  # the second is a share of the step in depth across a pixel
 _AT_REST_PX = 4.0
-_CAR_HEIGHTS_M = 0.65, 2.3  # above a car's base frame, which may be at its axle or its IMU
 _SPARSE = np.s_[2::4, 2::4]
 _THREE = np.ones((3, 3), np.uint8)
 
@@ -60,10 +59,12 @@ class Surveyor:
         small = cv2.resize(picture, grid.shape[::-1], interpolation=cv2.INTER_AREA)
         grey = to_grey(small)
         carried = self._to_carry and self._to_carry.carried_to(grey, world_from_camera, frame.time_ns)
-        self._prior = prior = carried or self._new_prior(frame, picture)
+        height_m, height_error = told_height(frame, self._settings)
+        self._prior = prior = carried or self.prior(
+            frame.bgr if height_m > HIGH_M else picture, frame.camera, roll_of(frame.mount), height_m
+        )
         from_last = invert(world_from_camera) @ last.world_from_camera if last else np.eye(4)
         shift_rad = angle_rad(from_last) + distance_m(from_last) / last.typical_depth_m if last else 0.0
-        height_m, height_error = told_height(frame, self._settings)
         if last is None:
             self.scale = ScaleEstimate(prior.scale_error, frame.pose is not None, height_m > 0)
             self.tracker = Tracker(frame.time_ns, self._track_numbers)
@@ -88,8 +89,9 @@ class Surveyor:
             depth = np.where(is_measured, depth, np.maximum(depth, ground.farthest(grid)))
 
         expected = self.tracker.expected(grid, world_from_camera, depth)
-        # A step that is small by a guessed depth may not be small at all.
-        is_at_rest = not triangulates and shift_rad * grid.fx * (1 + 8 * self.scale.offset_variance) < _AT_REST_PX
+        # A step of the odometry that is small by a guessed depth may not be small at all.
+        doubt = 1 + 8 * self.scale.offset_variance * (step.basis != "images")
+        is_at_rest = not triangulates and shift_rad * grid.fx * doubt < _AT_REST_PX
         labels[masked] = UNKNOWN_LABEL  # or a bonnet would be a car that keeps pace
         height_error = _SEEN_HEIGHT_ERROR if ground and ground.is_seen else height_error
         detect = Detector(maps, labels, prior.borders, grid, ground, height_error, expected, is_at_rest)
@@ -101,11 +103,9 @@ class Surveyor:
         evidence[masked], error[masked] = Support.MASKED, WORST_ERROR
 
         source = self.scale.source if self.scale.gives_metres(prior.is_familiar) else "nothing"
-        if source != "nothing":
+        # At rest things are ranged by their sizes and their feet, where nothing else has metres.
+        if source != "nothing" or (is_at_rest and self.scale.is_known):
             self.tracker.update(detections, frame.bgr, grid, world_from_camera)
-        elif is_at_rest and self.scale.is_known:  # people and vehicles have sizes, where nothing else has metres
-            labelled = [each for each in detections if each.label != UNKNOWN_LABEL]
-            self.tracker.update(labelled, frame.bgr, grid, world_from_camera)
         inverse_depth = np.exp(depth.clip(-math.log(FARTHEST_M), -math.log(NEAREST_M)))
         typical_m, near_m = (1 / quantile(inverse_depth[::4, ::4], share) for share in (0.5, 0.8))
         self._last = Survey(
@@ -117,12 +117,6 @@ class Surveyor:
         elif not carried and self._settings.networks:
             self._to_carry = LastPrior(prior, grey, self._last)
         return self._last
-
-    def _new_prior(self, frame: Frame, picture: np.ndarray) -> Prior:
-        # The network's metres are a car's, so a mount that says otherwise overrules it.
-        height_m = told_height(frame, self._settings)[0]
-        is_car = not height_m or _CAR_HEIGHTS_M[0] < height_m < _CAR_HEIGHTS_M[1]
-        return self.prior(picture, frame.camera, roll_of(frame.mount), is_car)
 
     def _still_depth(
         self, picture: np.ndarray, grid: Camera, world_from_camera: np.ndarray, step: Step, triangulates: bool
