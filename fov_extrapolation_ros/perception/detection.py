@@ -26,6 +26,7 @@ _BELOW_PX = 3, 8  # at which the ground before a foot is looked for; a thing's m
 _PRIOR_ERROR, _GUESS_ERROR = 0.12, 0.5
 # A person's width and a car's height in metres, each with its relative error. A bus or a lorry may be of any size.
 _SIZES = {Label.PERSON: (0.42, 0.25), Label.RIDER: (0.5, 0.3), Label.CAR: (1.5, 0.25)}
+_TALL = np.ones((11, 1), np.uint8)  # joins legs to their body, where the labels between them are unsure
 _THREE, _FIVE, _SEVEN = (np.ones((size, size), np.uint8) for size in (3, 5, 7))
 
 
@@ -105,7 +106,8 @@ class Detector:
     def _from_rest(self, doubted: np.ndarray, movable: np.ndarray) -> list[Detection]:
         """People by their labels, whether they move or stand, and other things by what has changed."""
         found, taken, maps = [], np.zeros(self.grid.shape, np.uint8), self.maps
-        for patch in instances(is_person(self.labels), self.borders, _LEAST_SHARE):
+        people = cv2.morphologyEx(is_person(self.labels).view(np.uint8), cv2.MORPH_CLOSE, _TALL) > 0
+        for patch in instances(people, self.borders, _LEAST_SHARE):
             is_moving = self._is_changing(patch)
             if is_moving or (patch.of(maps.information) < 1).mean() > 0.5:
                 found.append(self._placed(patch, is_moving))
@@ -198,8 +200,9 @@ class Detector:
         )
 
     def _placed(self, patch: Patch, is_moving: bool, is_labelled: bool = True) -> Detection:
-        maps, foot, is_guessed = self.maps, self._foot(patch), is_moving or self.is_at_rest or not is_labelled
         labels = patch.of(self.labels)
+        is_labelled &= bool(is_movable(labels).any())
+        maps, foot, is_guessed = self.maps, self._foot(patch), is_moving or self.is_at_rest or not is_labelled
         label = int(np.bincount(labels[is_movable(labels)]).argmax()) if is_labelled else UNKNOWN_LABEL
         values, variances = (maps.expected, maps.expected_variance) if is_guessed else (maps.depth, maps.variance)
         value, variance = median(patch.of(values)), median(patch.of(variances)) + _PRIOR_ERROR**2 * is_guessed

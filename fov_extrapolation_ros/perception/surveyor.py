@@ -11,7 +11,7 @@ from fov_extrapolation_ros.backends.devices import to_planes
 from fov_extrapolation_ros.geometry.camera import Camera
 from fov_extrapolation_ros.geometry.poses import angle_rad, distance_m, invert
 from fov_extrapolation_ros.inputs.frames import Frame
-from fov_extrapolation_ros.labels import UNKNOWN_LABEL, Label, Support
+from fov_extrapolation_ros.labels import UNKNOWN_LABEL, Label, Support, is_person
 from fov_extrapolation_ros.memory.scene import FARTHEST_M, NEAREST_M, WORST_ERROR, working
 from fov_extrapolation_ros.perception.carried_prior import LastPrior, is_leaving
 from fov_extrapolation_ros.perception.depth import DepthFilter, DepthMaps
@@ -152,8 +152,9 @@ class Surveyor:
         # Evidence that a thing is near is never given up for a guess that it moves.
         is_nearer = survey.moving & (self._maps.measured > own) & (self._maps.mismatch < 0.6)
         holds = is_nearer | (survey.is_trackable & (survey.evidence != Support.CONTRADICTED))
-        # What a moving thing uncovers is no change to the world.
-        is_still = cv2.dilate(survey.moving.view(np.uint8), _THREE, iterations=3) == 0
+        # What a moving thing or a person uncovers is no change to the world.
+        may_leave = survey.moving | (is_person(survey.labels) & (survey.evidence != Support.MEASURED))
+        is_still = cv2.dilate(may_leave.view(np.uint8), _THREE, iterations=3) == 0
         maps = (
             np.maximum(own, np.where(survey.moving, self._maps.depth, own)),
             self._maps.measured,
