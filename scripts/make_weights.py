@@ -53,10 +53,10 @@ _COUNTS = {"stills": 3000, "episodes": 340}
 _TAUGHT, _EPISODES = {"pictures": "{pictures}"}, {"episodes": "{episodes}", "streams": "2"}
 STAGES = (
     Stage("large-start", "teacher", 5600, 40, is_foundation=True, recipe={"tuned": "true"}),
-    Stage("large", "teacher", 3000, 40, recipe=_TAUGHT),
+    Stage("large", "teacher", 1900, 40, 4e-4, recipe=_TAUGHT),
     Stage("scene-start", "labels", 15000, 64, is_foundation=True, recipe=_TAUGHT),
     Stage("motion", "depth", 3000, 64, 1.2e-3, is_foundation=True),
-    Stage("scene", "labels", 5000, 64, 7e-4, recipe=_TAUGHT),
+    Stage("scene", "labels", 2500, 64, 3e-4, recipe=_TAUGHT),
     Stage("stereo", "stereo", 100, 16, 5e-4, recipe={"restart": "true", "end_to_end": "true", "matching": "1"}),
     Stage("stereo-final", "stereo", 400, 16, 2e-3, recipe={"phases": "3", "confidence": "3"}),
     Stage("aggregator-start", "aggregator", 3000, 16, is_foundation=True, synthetic=_VIDEOS, recipe=_EPISODES),

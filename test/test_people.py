@@ -4,9 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from driving import ROOM, alone, filmed, near, play, straight
+from driving import ROOM, STREET, alone, filmed, near, play, straight
 
 from fov_extrapolation_ros.datasets.synthetic.solids import person
+from fov_extrapolation_ros.geometry.camera import Camera
+from fov_extrapolation_ros.inputs.frames import Frame
 from fov_extrapolation_ros.labels import Label
 from fov_extrapolation_ros.mapping.grid import FREE, OCCUPIED
 from fov_extrapolation_ros.perception.patches import instances
@@ -43,3 +45,13 @@ def test_a_person_who_walks_past_is_followed_and_leaves_no_trail():
 def test_without_odometry_or_a_height_nobody_is_given_a_place():
     moments = play(alone(filmed(replace(RESTING, added=(person(2.5, 0.3, seed=9),)), 0.4)))
     assert not any(each.around.tracks or OCCUPIED in each.around.grid for each in moments)
+
+
+def test_a_high_camera_ranges_far_walkers_by_their_feet():
+    walkers = person(20, -3, (0, 1.2), seed=9), person(26, 3, (0, -1.2), seed=4)
+    camera = Camera.from_hfov(512, 384, 40)
+    high = replace(STREET, camera=camera, route=straight(0), camera_height_m=7.0, pitch_degrees=16, added=walkers)
+    frames = [Frame((10 + n) * 10**8, "camera", high.view(n).bgr, camera) for n in range(11)]
+    tracks = play(frames, camera_height=7.0, camera_pitch=16.0)[-1].around.tracks
+    for place in ((20, -1.8), (26, 1.8)):
+        assert min(np.hypot(*(each.position[:2] - place)) for each in tracks if each.label == Label.PERSON) < 2.5

@@ -80,6 +80,12 @@ def test_what_has_left_the_view_is_still_there_and_what_was_hidden_stays_unknown
     assert (cells(around, (14, 28), (-3, 1)) == FREE).mean() > 0.95
 
 
+def test_a_post_is_marked_although_all_its_pixels_lie_at_an_edge():
+    post = Solid((22, -5, 1.5), (0.05, 0.05, 1.5), Label.POLE, GREY)
+    points = in_odom(drive_through(SyntheticDrive(), range(12), [post])[1])
+    assert len(points) and distance_to([post], points).max() < 0.5
+
+
 @MOUNTS
 def test_a_crossing_car_is_an_obstacle_and_leaves_no_trail(drive):
     crossing, stage, seen = car(55, 62, False, GREY, speed=-8), PlannerStage(Settings()), []

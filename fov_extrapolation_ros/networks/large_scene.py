@@ -48,7 +48,8 @@ class PatchDecoder(nn.Module):
         self.labels, self.coarse_labels = nn.Conv2d(widths[1], len(Label), 1), nn.Conv2d(widths[3], len(Label), 1)
         self.patch_borders = convolution(TOKEN_CHANNELS, widths[0], 1)
         self.borders = nn.Sequential(convolution(widths[1] + widths[0], widths[0]), border_head(widths[0], 1))
-        self.familiarity = Familiarity(TOKEN_CHANNELS)
+        # Frozen tokens hardly tell a street from the negatives that are made of it, so the head hedges on plain ones.
+        self.familiarity = Familiarity(TOKEN_CHANNELS, sharpness=2.0)
 
     def forward(self, bgr: Tensor, tokens: Tensor) -> SceneMaps:
         """`tokens` are (N, rows, columns, TOKEN_CHANNELS). Labels and borders have half the size of depth."""

@@ -73,9 +73,10 @@ class Familiarity(nn.Module):
 
     log_error_gains: Tensor
 
-    def __init__(self, channels: int) -> None:
+    def __init__(self, channels: int, sharpness: float = 1.0) -> None:
+        """`sharpness` multiplies the logit, outside training."""
         super().__init__()
-        self.logit = PreciseHead(channels, 1, 1)
+        self.logit, self._sharpness = PreciseHead(channels, 1, 1), sharpness
         for parameter in self.logit.parameters():
             nn.init.zeros_(parameter)
         # They correct the error of shape, in familiar and in unfamiliar pictures, by held-out data.
@@ -85,7 +86,7 @@ class Familiarity(nn.Module):
         """The corrected error of shape, and that of scale."""
         odds = (_UNTRAINED_SCALE_ERROR - _LEAST_SCALE_ERROR) / (_MOST_SCALE_ERROR - _UNTRAINED_SCALE_ERROR)
         means = torch.cat([each.mean((2, 3), keepdim=True) for each in features], 1)
-        unfamiliar = torch.sigmoid(self.logit(means) + math.log(odds))
+        unfamiliar = torch.sigmoid((self.logit(means) + math.log(odds)) * (1 if self.training else self._sharpness))
         if not self.training:
             familiar_gain, unfamiliar_gain = self.log_error_gains[:1], self.log_error_gains[1:]
             error = error * torch.exp(familiar_gain + (unfamiliar_gain - familiar_gain) * unfamiliar)
