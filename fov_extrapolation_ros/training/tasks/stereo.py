@@ -132,7 +132,7 @@ class StereoTask(Task):
             [other_jitter.mirrored(other_jitter.noisy(planes(batch["single"]["image"])))] if predictor_learns else []
         )
 
-        self.network.predictor.train(self.training and predictor_learns)
+        self.network.predictor.eval()  # it comes trained, and a few pairs would spoil its batch statistics
         with torch.set_grad_enabled(torch.is_grad_enabled() and predictor_learns):
             outputs = [each.float() for each in self.network.predictor(torch.cat([own, *single]))]
         log_parallax, expected = (F.interpolate(each, _WINDOW, mode="bilinear") for each in outputs[:2])
