@@ -44,7 +44,7 @@ def adapt(slow_bag, tmp_path_factory, monkeypatch, capsys):
 def scale_errors(weights):
     """The true and the stated one, on a frame beyond the bag's end."""
     truth = ROOM.view(35)
-    log_parallax, *_, stated = load_network(SceneNetwork, weights)(to_planes(truth.bgr, torch.device("cpu"))[None])
+    log_parallax, _, _, stated, _ = load_network(SceneNetwork, weights)(to_planes(truth.bgr, torch.device("cpu"))[None])
     return abs(np.median(log_parallax.numpy() - np.log(3 * ROOM.camera.fx / truth.depth_m[::2, ::2]))), float(stated)
 
 

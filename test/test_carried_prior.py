@@ -37,7 +37,8 @@ def exact(drive, time_s):
     error, evidence = np.full_like(inverse_depth, 0.1), np.zeros_like(truth.labels)
     maps = inverse_depth, error, truth.labels, truth.moving, evidence
     survey = Survey(drive.camera, round(1e9 * time_s), pose, *maps, None, 0.0, "odometry", 20.0, 10.0)
-    return LastPrior(Prior(np.log(inverse_depth), error, truth.labels, 0.1), truth.bgr[..., 1].copy(), survey)
+    prior = Prior(np.log(inverse_depth), error, truth.labels, evidence > 0, 0.1)
+    return LastPrior(prior, truth.bgr[..., 1].copy(), survey)
 
 
 def test_a_carried_prior_follows_the_camera_and_what_moves():

@@ -22,7 +22,7 @@ from fov_extrapolation_ros.settings import Settings
 NEVER = -np.inf
 _TRUSTED_ERROR, _CREDIBLE_ERROR = 0.27, 0.5
 _BEARINGS = 720  # all round
-_STRETCHED = 1.1  # ratio of a pixel's depth to its nearest neighbour's
+_STRETCHED = 1.1  # ratio of depths across a pixel
 _SLOPE = 0.015  # by which the ground may rise with range
 _AIR = 0.2  # of the camera's height
 _SMALLEST_PX = 3
@@ -31,6 +31,7 @@ _CLEAR, _EXPLAINED = range(2)  # the ranges that are kept for each bearing
 _STILL, _OUTLINE, _MOVING = range(3)
 _SKY, _MEASURED, _MASKED = Label.SKY.value, Support.MEASURED.value, Support.MASKED.value
 _PROJECTION = types.UniTuple(types.UniTuple(float64, 4), 3)  # an array would be counted at each call
+_POST = np.ones((7, 1), np.uint8)
 _THREE, _FIVE, _NINE = (np.ones((size, size), np.uint8) for size in (3, 5, 9))
 
 
@@ -58,8 +59,10 @@ class Scan:
         doubted = np.zeros(camera.shape, bool)
         for patch in patches(maps.evidence == Support.CONTRADICTED.value, _LEAST_PATCH):
             patch.paint(doubted, True)
-        # Such a pixel hangs between a thing and its background. A post's own ones have nothing nearer beside them.
-        is_stretched = cv2.dilate(near, _THREE) > np.float32(_STRETCHED) * near
+        # Such a pixel hangs between a thing and its background, or is a speck. A post's own pixels lie at an edge too,
+        # but have nothing nearer beside them, and their like above and below.
+        farthest = np.maximum(cv2.erode(near, _THREE), cv2.erode(near, _POST, borderValue=(0,)))
+        is_stretched = cv2.dilate(near, _THREE) > np.float32(_STRETCHED) * farthest
         # The depth of a moving thing's outline runs into the background's.
         motion = cv2.dilate(maps.moving.view(np.uint8), _NINE) + maps.moving.view(np.uint8)
         # A camera at rest sees through nothing, so the mark of a person who walks on would never be cleared.
@@ -148,7 +151,7 @@ def _sort(
                 continue
             # Whatever may stand ends the free space before it.
             at = _bearing(x, y)
-            limits_m[_CLEAR, at] = min(limits_m[_CLEAR, at], range_m * math.exp(-2 * error))
+            limits_m[_CLEAR, at] = min(limits_m[_CLEAR, at], range_m * math.exp(-2 * min(error, _TRUSTED_ERROR)))
             if error < _TRUSTED_ERROR and not is_stretched[v, u] and motion[v, u] != _OUTLINE:
                 kind = int(motion[v, u] == _MOVING)
                 point = points[kind, counts[kind]]

@@ -96,7 +96,7 @@ class Networks:
             labels[probability < np.where(is_movable(labels), _SURE_MOVABLE, _SURE_LABEL)] = UNKNOWN_LABEL
             depth = np.maximum(depth, np.median(depth[::4, ::4]) - 2.5)  # a white wall may pass for sky
         error = np.maximum(MEAN_TO_SIGMA * on_grid(error), np.float32(_MOVABLE_ERROR) * is_movable(labels))
-        error = error.clip(max(_LEAST_ERROR, 0.35 * scale_error))
+        error = error.clip(max(_LEAST_ERROR, 0.18 * scale_error))
         return Prior(depth, error, labels, on_grid(borders) > _BORDER_LOGIT, scale_error)
 
     def motion(self, before: np.ndarray, after: np.ndarray, camera: Camera, inverse_depth: np.ndarray) -> np.ndarray:
