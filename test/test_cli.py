@@ -157,7 +157,7 @@ def test_an_occupied_output_is_refused_by_the_real_command(bag, tmp_path):
     "allocate", [lambda: np.empty(2**60, np.uint8), lambda: torch.empty(2**60, dtype=torch.uint8)], ids=["np", "torch"]
 )
 def test_running_out_of_memory_is_one_line(clip, tmp_path, monkeypatch, allocate):
-    monkeypatch.setattr("fov_extrapolation_ros.commands.stereo.StereoViewStage", lambda _: allocate())
+    monkeypatch.setattr("fov_extrapolation_ros.commands.stereo.StereoViewStage", lambda *_, **__: allocate())
     assert command("stereo", clip, "--output", tmp_path / "out").startswith("error: out of memory")
     assert not any(tmp_path.iterdir())
 

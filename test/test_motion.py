@@ -59,9 +59,9 @@ def test_the_covariance_covers_the_drift_that_a_wrong_focal_length_causes():
     "drive",
     [
         replace(STREET, rate_hz=4.0, route=lambda time_s: (12 * time_s, 0.0, 0.0)),
-        replace(ROOM, route=lambda time_s: (0.5 * time_s, 0.0, math.radians(120) * time_s)),
+        replace(ROOM, route=lambda time_s: (0.5 * time_s, 0.0, math.radians(160) * time_s)),
     ],
-    ids=["3 m a frame", "12° a frame"],
+    ids=["3 m a frame", "16° a frame"],
 )
 def test_the_pose_network_starts_a_search_that_would_fail_without_it(drive, monkeypatch):
     before, after = filmed(drive, 1 / drive.rate_hz)

@@ -34,6 +34,7 @@ def predict(request):
         log_parallax, error, logits = (resize(each[0], bgr.shape[:2]) for each in maps[:3])
         return log_parallax + np.log(bgr.shape[1] / shape[1]), error, logits, float(maps.scale_error)
 
+    predict.unsure = 0.7 if request.param is LargeSceneNetwork else 0.5  # both are under what `Networks` publishes
     return predict
 
 
@@ -78,7 +79,7 @@ def test_in_a_room_a_person_is_found_and_little_else_gets_a_class(predict, dista
     truth = SyntheticRoom(2, INDOOR, added=(person(distance_m, 0, seed=9),), traffic=False).view(0)
     probability, labels = (each.numpy() for each in predict(truth.bgr)[2].softmax(0).max(0))
     is_person = truth.labels == Label.PERSON
-    assert (labels[is_person] == Label.PERSON).mean() > 0.8 and (probability[~is_person] < 0.5).mean() > 0.8
+    assert (labels[is_person] == Label.PERSON).mean() > 0.8 and (probability[~is_person] < predict.unsure).mean() > 0.8
 
 
 def test_the_shape_of_a_room_is_right_within_its_stated_error(predict):

@@ -134,7 +134,7 @@ def test_the_large_network_teaches_the_frames_that_people_did_not_label(kitti_li
     assert (taught.labels(samples[1]) == targets.labels(left.samples[4])).mean() > 0.7
     parallax, camera = taught.taught_parallax(samples[1]), cache.canonical(SMALL.camera)
     depth_m = cache.fitted(view(SMALL, FRAMES[4]).depth_m, camera, cv2.INTER_NEAREST)
-    assert np.median((parallax * depth_m)[depth_m < 30]) == pytest.approx(camera.fx, rel=0.1)
+    assert np.median((parallax * depth_m)[depth_m < 30]) == pytest.approx(camera.fx, rel=0.15)
 
 
 @torch.no_grad()

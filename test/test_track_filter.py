@@ -17,7 +17,7 @@ def followed(steps):
             velocity=np.array([0, speed_m_s]), camera_velocity=np.zeros(2), covariance=0.02 * np.eye(2)
         )
         seen = SimpleNamespace(
-            detection=SimpleNamespace(label=Label.CAR, error=0.05, is_moving=True),
+            detection=SimpleNamespace(label=Label.CAR, error=0.05, is_moving=True, is_new_person=False),
             look=SimpleNamespace(time_ns=n * 10**8, world_from_camera=np.eye(4)),
             flow=flow, patch=SimpleNamespace(mask=np.ones(9)), centre=np.array([8, place_m - (1 - shown), 0]),
             range_m=np.hypot(8, place_m), covariance=0.1 * np.eye(2), width_m=2 * shown, height_m=1.5,
