@@ -25,7 +25,7 @@ from fov_extrapolation_ros.settings import Settings
 
 _NEGLIGIBLE_ROLL = math.radians(10)
 _FLAT_WORLD_ERROR, _MOVABLE_ERROR, _LEAST_ERROR = 0.6, 0.2, 0.05
-_SURE_LABEL, _SURE_MOVABLE = 0.85, 0.65  # probabilities
+_SURE_LABEL, _SURE_MOVABLE = 0.85, 0.6  # probabilities
 _BORDER_LOGIT = -1.0
 _CAR_HEIGHTS_M = 0.65, 2.3  # above a car's base frame, which may be at its axle or its IMU
 HIGH_M, _MOST_ZOOM = 3.0, 2.4
