@@ -31,7 +31,6 @@ _CLEAR, _EXPLAINED = range(2)  # the ranges that are kept for each bearing
 _STILL, _OUTLINE, _MOVING = range(3)
 _SKY, _MEASURED, _MASKED = Label.SKY.value, Support.MEASURED.value, Support.MASKED.value
 _PROJECTION = types.UniTuple(types.UniTuple(float64, 4), 3)  # an array would be counted at each call
-_POST = np.ones((7, 1), np.uint8)
 _THREE, _FIVE, _NINE = (np.ones((size, size), np.uint8) for size in (3, 5, 9))
 
 
@@ -61,7 +60,7 @@ class Scan:
             patch.paint(doubted, True)
         # Such a pixel hangs between a thing and its background, or is a speck. A post's own pixels lie at an edge too,
         # but have nothing nearer beside them, and their like above and below.
-        farthest = np.maximum(cv2.erode(near, _THREE), cv2.erode(near, _POST, borderValue=(0,)))
+        farthest = cv2.erode(near, _THREE[:, :1], borderValue=(0,))
         is_stretched = cv2.dilate(near, _THREE) > np.float32(_STRETCHED) * farthest
         # The depth of a moving thing's outline runs into the background's.
         motion = cv2.dilate(maps.moving.view(np.uint8), _NINE) + maps.moving.view(np.uint8)

@@ -1,5 +1,6 @@
 """The third stage: views from beside the camera, and which of their pixels to trust."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -174,12 +175,18 @@ class StereoViewStage:
 
     def _predicted(self, frame: Frame, small: Camera, small_image: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Inverse depth, and its errors of shape and of scale."""
-        settings, seen = self._settings, small
+        settings = self._settings
         if not settings.networks:
             flat = flat_world(small, settings.assumed_camera_height, settings.camera_pitch, self.device)[None, None]
             return flat, torch.full_like(flat, WORST_ERROR), flat.new_zeros(())
+        log_parallax, error, scale_error = self._predictor(small_image)
+        inverse_depth = log_parallax.exp() / small.fx
         if model := self._scene_model:
-            log_parallax, error, _, scale_error, _ = model(frame.bgr, seen := model.seen(frame.camera))
-        else:
-            log_parallax, error, scale_error = self._predictor(small_image)
-        return log_parallax.exp() / seen.fx, MEAN_TO_SIGMA * error, MEAN_TO_SIGMA * scale_error.reshape(())
+            maps = model(frame.bgr, seen := model.seen(frame.camera))
+            # In a street the predictor is as good and errs otherwise, so their mean is better than either.
+            is_street = MEAN_TO_SIGMA * torch.maximum(scale_error, maps.scale_error) < KNOWN_SCALE_ERROR
+            share = 0.5 * is_street * (not settings.depth_model)
+            own = self._steps.resize(inverse_depth, tuple(maps.error.shape[2:])).log()
+            inverse_depth = torch.lerp(maps.log_parallax - math.log(seen.fx), own, share).exp()
+            error, scale_error = maps.error, maps.scale_error
+        return inverse_depth, MEAN_TO_SIGMA * error, MEAN_TO_SIGMA * scale_error.reshape(())
