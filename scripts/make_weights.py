@@ -52,7 +52,6 @@ _VIDEOS = ("synthetic:1", "synthetic-room:1")
 _COUNTS = {"stills": 3000, "episodes": 340}
 _TAUGHT, _EPISODES = {"pictures": "{pictures}"}, {"episodes": "{episodes}", "streams": "2"}
 _RESTARTED = {"restart": "true", "end_to_end": "true", "matching": "1", "perceptual": "0"}
-_SHARP = {"phases": "3", "confidence": "3", "perceptual": "1.6", "squared": "5", "disparity_noise": "0.06"}
 STAGES = (
     Stage("large-start", "teacher", 5600, 40, is_foundation=True, recipe={"tuned": "true"}),
     Stage("large", "teacher", 1900, 40, 4e-4, recipe=_TAUGHT),
@@ -60,7 +59,7 @@ STAGES = (
     Stage("motion", "depth", 3000, 64, 1.2e-3, is_foundation=True),
     Stage("scene", "labels", 3300, 64, 3e-4, recipe=_TAUGHT),
     Stage("stereo", "stereo", 100, 12, 1.5e-4, recipe=_RESTARTED),
-    Stage("stereo-final", "stereo", 350, 12, 1e-3, recipe=_SHARP),
+    Stage("stereo-final", "stereo", 250, 12, 5e-4, recipe={"phases": "3", "confidence": "3", "photos": "0.25"}),
     Stage("aggregator-start", "aggregator", 3000, 16, is_foundation=True, synthetic=_VIDEOS, recipe=_EPISODES),
     Stage("aggregator", "aggregator", 4700, 16, 1.5e-3, synthetic=_VIDEOS, recipe=_EPISODES),
 )
