@@ -25,7 +25,7 @@ class Reckoning:
         """None if it is damaged."""
         given = getattr(message.pose, "pose", message.pose)
         pose, place = matrix_of(given.position, given.orientation), given.position
-        if pose is not None and not np.array_equal(pose, np.eye(4)):
+        if not self._has_pose and pose is not None and not np.array_equal(pose, np.eye(4)):
             self._has_pose, self.integrates = True, False
         if self._has_pose or not hasattr(message, "twist") or any((place.x, place.y, place.z)):
             return pose

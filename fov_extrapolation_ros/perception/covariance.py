@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fov_extrapolation_ros.geometry.poses import distance_m
+from fov_extrapolation_ros.geometry.poses import cross_matrix, distance_m
 
 UNKNOWN = 1e6 * np.eye(6)
 _OVERCONFIDENCE = 4.0  # the adjustment takes the corners' errors for independent, which they are not
@@ -22,9 +22,9 @@ def propagated(
     at_keyframe: np.ndarray, step: np.ndarray, world_from_camera: np.ndarray, travel_m: np.ndarray
 ) -> np.ndarray:
     """In the world's frame. An error of the keyframe's heading swings the whole way travelled since."""
-    lever, turn, (x, y, z) = np.eye(6), np.zeros((6, 6)), travel_m.tolist()
+    lever, turn = np.eye(6), np.zeros((6, 6))
     turn[:3, :3] = turn[3:, 3:] = world_from_camera[:3, :3]
-    lever[:3, 3:] = [[0, z, -y], [-z, 0, x], [y, -x, 0]]
+    lever[:3, 3:] = -cross_matrix(travel_m)
     return np.asarray(lever @ at_keyframe @ lever.T + turn @ step @ turn.T)
 
 

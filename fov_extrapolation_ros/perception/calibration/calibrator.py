@@ -109,7 +109,7 @@ class Calibrator:
             down, travel_m = -frame.pose.odom_from_camera[2, :3], moved[:3, 3] @ moved[:3, :3]
             self._floor.add(survey, down, travel_m, self._height_m, self.values)
         unit, corners = math.exp(self.values[DISTANCE]), corners[~corners.may_move]
-        rays = to_rays(corners.pixels, self._camera.resized(2 * survey.grid.width, 2 * survey.grid.height))
+        rays = to_rays(corners.pixels, self._camera.resized(step.camera.width, step.camera.height))
         rays[:, 2] = np.maximum(corners.inverse_depth, 0.2 / survey.typical_depth_m) / unit
         before = window.keyframes[-1].world_from_camera if last else np.eye(4)
         pose = before @ rigid(moved[:3, :3], unit * moved[:3, 3])

@@ -39,7 +39,9 @@ class FloorCheck:
             self._log_ratios.append(math.log(ground.height_m / height_m) + _CAUSES @ used)
 
     def evidence(self) -> Evidence:
-        if len(self._log_ratios) < _FEWEST or min(self._ahead) > 0 < _SIGHTINGS - len(self._ahead):
+        count = len(self._log_ratios)
+        # Once the history is full, the sightings that were reached may have left it.
+        if count < _FEWEST or (count < _SIGHTINGS and min(self._ahead) > 0):
             return Evidence.none()
         low, middle, high = np.quantile(self._log_ratios, [0.2, 0.5, 0.8])
         information = 1 / (_ERROR**2 + (high - low) ** 2 / 4)
